@@ -1,0 +1,80 @@
+//! Rows with their targets and weights.
+
+use std::ops::Range;
+
+use super::{Matrix, Pick, Values};
+use crate::error::{Error, Result};
+use crate::simd;
+
+pub struct Block<'a> {
+    pub x: &'a Matrix<'a>,
+    /// Targets, or class numbers.
+    pub y: &'a [f64],
+    /// Finite and not negative. A row of weight zero is treated as absent.
+    pub weights: Option<&'a [f64]>,
+    /// How many rows have a weight above zero.
+    pub counted_rows: usize,
+    pub total_weight: f64,
+}
+
+impl<'a> Block<'a> {
+    pub fn new(x: &'a Matrix<'a>, y: &'a [f64], weights: Option<&'a [f64]>) -> Result<Self> {
+        let rows = x.rows();
+        for (name, values) in [("y", Some(y)), ("sample_weight", weights)] {
+            if let Some(values) = values.filter(|values| values.len() != rows) {
+                return Err(Error::Invalid(format!("X has {rows} rows, but {name} has {}", values.len())));
+            }
+        }
+        let Some(listed) = weights else {
+            return Ok(Self { x, y, weights, counted_rows: rows, total_weight: rows as f64 });
+        };
+        check_weights(listed)?;
+        let counted_rows = listed.iter().filter(|&&weight| weight > 0.0).count();
+        Ok(Self { x, y, weights, counted_rows, total_weight: simd::sum(listed) })
+    }
+
+    #[inline(always)]
+    pub fn weight(&self, row: usize) -> f64 {
+        self.weights.map_or(1.0, |weights| weights[row])
+    }
+
+    /// Replaces `out` with the picked rows' weights, times `factor`.
+    #[inline(always)]
+    pub fn read_weights(&self, pick: &Pick, factor: f64, out: &mut Vec<f64>) {
+        out.clear();
+        out.resize(pick.count(), factor);
+        if let Some(weights) = self.weights {
+            Values::F64(weights).read(pick, out);
+            out.iter_mut().for_each(|weight| *weight *= factor);
+        }
+    }
+
+    /// Reports a value among `rows` that is not finite.
+    pub fn check_finite(&self, rows: Range<usize>) -> Result<()> {
+        self.x.check_finite(rows.clone())?;
+        let bad = rows.into_iter().find(|&row| !self.y[row].is_finite());
+        bad.map_or(Ok(()), |row| Err(Error::BadCell { array: "y", row, column: None, value: self.y[row] }))
+    }
+
+    /// Threads and shuffles meet bad cells in any order. This swaps the one they met for the block's first.
+    pub fn first_fault(&self, error: Error) -> Error {
+        match error {
+            Error::BadCell { row, .. } => self.check_finite(0..row + 1).err().unwrap_or(error),
+            other => other,
+        }
+    }
+}
+
+pub fn check_weights(weights: &[f64]) -> Result<()> {
+    let is_valid = |weight: &f64| (0.0..f64::INFINITY).contains(weight);
+    if weights.iter().fold(true, |valid, weight| valid & is_valid(weight)) {
+        return Ok(());
+    }
+    let row = weights.iter().take_while(|weight| is_valid(weight)).count();
+    Err(Error::BadCell {
+        array: "sample_weight",
+        row,
+        column: None,
+        value: weights.get(row).copied().unwrap_or(f64::NAN),
+    })
+}

@@ -1,0 +1,231 @@
+//! The user's rows, borrowed as they lie in memory and served as cache-sized [`Tile`]s. Knows no loss.
+//!
+//! However a matrix is stored, a tile is row-major `f64` or CSR, so each kernel exists twice at most.
+
+mod block;
+mod dense;
+mod packed;
+mod sparse;
+mod tile;
+mod values;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+pub use block::{Block, check_weights};
+pub use dense::Dense;
+pub use packed::Packed;
+pub use sparse::{Csr, Indices};
+pub use tile::{DenseTile, SparseRow, SparseTile, Tile};
+pub use values::Values;
+
+use crate::error::{Error, Result};
+use crate::simd::{self, Buffer};
+
+pub struct Matrix<'a> {
+    rows: usize,
+    columns: usize,
+    storage: Storage<'a>,
+}
+
+pub enum Storage<'a> {
+    Dense(Dense<'a>),
+    Sparse(Csr<'a>),
+}
+
+/// Which rows to read.
+#[derive(Clone)]
+pub enum Pick<'a> {
+    Run(Range<usize>),
+    Listed(&'a [usize]),
+}
+
+impl Pick<'_> {
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Run(run) => run.len(),
+            Self::Listed(rows) => rows.len(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn row(&self, position: usize) -> usize {
+        match self {
+            Self::Run(run) => run.start + position,
+            Self::Listed(rows) => rows[position],
+        }
+    }
+}
+
+/// A point that is subtracted from every row as it is read. Subtracting it from the sums afterwards would lose the
+/// digits of a column such as a timestamp.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Centre {
+    /// Padded. Empty for the origin, which a model of millions of sparse columns should not have to allocate.
+    values: Buffer,
+    nonzero: Vec<u32>,
+}
+
+impl Centre {
+    pub fn origin() -> Self {
+        Self { values: simd::zeros(0), nonzero: vec![] }
+    }
+
+    pub fn new(point: &[f64]) -> Self {
+        let nonzero: Vec<u32> = (0..point.len() as u32).filter(|&j| point[j as usize] != 0.0).collect();
+        if nonzero.is_empty() {
+            return Self::origin();
+        }
+        let mut values = simd::zeros(simd::padded(point.len()));
+        values[..point.len()].copy_from_slice(point);
+        Self { values, nonzero }
+    }
+
+    pub fn at(&self, column: usize) -> f64 {
+        self.values.get(column).copied().unwrap_or(0.0)
+    }
+
+    /// The coordinates, of which any past the end are zero.
+    pub fn values(&self) -> &[f64] {
+        &self.values
+    }
+}
+
+/// How rows are to be read.
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    centre: &'a Centre,
+    /// Add up a sparse row's duplicate entries.
+    distinct: bool,
+    /// Copy the rows even where they could be borrowed.
+    packed: bool,
+}
+
+impl<'a> Reading<'a> {
+    /// For sums that are linear in each row.
+    pub fn linear(centre: &'a Centre) -> Self {
+        Self { centre, distinct: false, packed: false }
+    }
+
+    pub fn distinct(centre: &'a Centre) -> Self {
+        Self { centre, distinct: true, packed: false }
+    }
+}
+
+/// Room for a tile that cannot be borrowed.
+pub struct Scratch {
+    values: Buffer,
+    strip: Vec<f64>,
+    sparse: sparse::Scratch,
+}
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self { values: simd::zeros(0), strip: vec![], sparse: Default::default() }
+    }
+}
+
+impl Scratch {
+    fn dense(&mut self, len: usize) -> &mut [f64] {
+        if self.values.len() < len {
+            self.values = simd::zeros(len);
+        }
+        &mut self.values[..len]
+    }
+}
+
+impl<'a> Matrix<'a> {
+    /// Column numbers are `u32` inside, and each column costs a fit several `f64`.
+    pub const MOST_COLUMNS: usize = 1 << 28;
+
+    pub fn new(rows: usize, columns: usize, storage: Storage<'a>) -> Result<Self> {
+        if columns == 0 {
+            return Err(Error::Invalid("X has no columns".into()));
+        }
+        if columns > Self::MOST_COLUMNS {
+            return Err(Error::TooLarge(format!("X has {columns} columns, and the limit is {}", Self::MOST_COLUMNS)));
+        }
+        match &storage {
+            Storage::Dense(dense) => dense.check_shape(rows, columns)?,
+            Storage::Sparse(csr) => csr.check_shape(rows)?,
+        }
+        Ok(Self { rows, columns, storage })
+    }
+
+    pub fn row_major(values: &'a [f64], columns: usize) -> Result<Self> {
+        let storage = Storage::Dense(Dense::Rows { values: Values::F64(values), stride: columns });
+        Self::new(values.len() / columns.max(1), columns, storage)
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        matches!(self.storage, Storage::Sparse(_))
+    }
+
+    /// How many values are stored.
+    pub fn entries(&self) -> usize {
+        match &self.storage {
+            Storage::Dense(_) => self.rows * self.columns,
+            Storage::Sparse(csr) => csr.entries(),
+        }
+    }
+
+    /// What one pass costs, in the unit of all cost estimates: the time to read one dense value.
+    pub fn work(&self) -> f64 {
+        let per_entry = if self.is_sparse() { 6.0 } else { 1.0 };
+        per_entry * self.entries() as f64 + 4.0 * self.rows as f64
+    }
+
+    /// How many rows hold about `values` values once they are in a tile: a multiple of eight.
+    pub fn rows_holding(&self, values: usize) -> usize {
+        let per_row = simd::padded(self.entries() / self.rows.max(1) + 1);
+        simd::padded((values / per_row).max(1))
+    }
+
+    /// The fewest consecutive rows that are worth a trip to memory.
+    pub fn shortest_run(&self) -> usize {
+        match self.storage {
+            Storage::Dense(Dense::Columns(_)) => 128,
+            _ => 1,
+        }
+    }
+
+    pub fn tile<'t>(&'t self, pick: Pick, reading: Reading<'t>, scratch: &'t mut Scratch) -> Result<Tile<'t>> {
+        Ok(match &self.storage {
+            Storage::Dense(dense) => Tile::Dense(dense.tile(pick, self.columns, reading, scratch)),
+            Storage::Sparse(csr) => Tile::Sparse(csr.tile(pick, self.columns, reading, &mut scratch.sparse)?),
+        })
+    }
+
+    /// Reports the first value among `rows` that is not finite. Passes only call it once a sum has turned out so.
+    pub fn check_finite(&self, rows: Range<usize>) -> Result<()> {
+        let (centre, mut scratch) = (Centre::origin(), Scratch::default());
+        for run in runs(rows, self.rows_holding(1 << 14)) {
+            let tile = self.tile(Pick::Run(run.clone()), Reading::linear(&centre), &mut scratch)?;
+            for (i, row) in run.enumerate() {
+                let mut bad = None;
+                tile.for_each_entry(i, |j, value| {
+                    if !value.is_finite() && bad.is_none() {
+                        bad = Some(Error::BadCell { array: "X", row, column: Some(j), value });
+                    }
+                });
+                bad.map_or(Ok(()), Err)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Cuts `rows` into runs of `length`, the last one shorter.
+pub fn runs(rows: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> {
+    rows.clone().step_by(length).map(move |start| start..rows.end.min(start.saturating_add(length)))
+}

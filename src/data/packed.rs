@@ -1,0 +1,78 @@
+//! Rows that own their memory, so that they can be prepared on one side of a pipeline and used on the other.
+
+use super::{DenseTile, Matrix, Pick, Reading, Scratch, Tile};
+use crate::error::Result;
+use crate::simd;
+
+/// Rows that were copied out of a matrix, dense ones into whole, zero-padded vectors.
+#[derive(Default)]
+pub struct Packed {
+    scratch: Scratch,
+    rows: usize,
+    columns: usize,
+    sparse: bool,
+}
+
+impl Packed {
+    pub fn fill(&mut self, x: &Matrix, pick: Pick, reading: Reading) -> Result<()> {
+        (self.rows, self.columns, self.sparse) = (pick.count(), x.columns, x.is_sparse());
+        x.tile(pick, Reading { packed: true, ..reading }, &mut self.scratch)?;
+        if !self.sparse && !reading.centre.nonzero.is_empty() {
+            for row in self.scratch.values.chunks_exact_mut(simd::padded(self.columns)).take(self.rows) {
+                simd::add_scaled(row, -1.0, reading.centre.values());
+            }
+        }
+        Ok(())
+    }
+
+    /// Becomes dense rows, for the caller to fill in. Their padding must stay zero.
+    pub fn dense_mut(&mut self, rows: usize, columns: usize) -> &mut [f64] {
+        (self.rows, self.columns, self.sparse) = (rows, columns, false);
+        let values = self.scratch.dense(rows * simd::padded(columns));
+        values.fill(0.0);
+        values
+    }
+
+    pub fn scale_columns(&mut self, factors: &[f64]) {
+        if self.sparse {
+            let rows = &mut self.scratch.sparse.rows;
+            rows.values.iter_mut().zip(&rows.indices).for_each(|(value, &j)| *value *= factors[j as usize]);
+        } else {
+            for row in self.scratch.values.chunks_exact_mut(simd::padded(self.columns)).take(self.rows) {
+                row.iter_mut().zip(factors).for_each(|(value, factor)| *value *= factor);
+            }
+        }
+    }
+
+    /// Becomes some columns of `tile`. `places` gives each column's place among them, or `u32::MAX`.
+    pub fn fill_selected(&mut self, tile: Tile, selected: &[u32], places: &[u32]) {
+        match tile {
+            Tile::Dense(tile) => {
+                let width = simd::padded(selected.len());
+                for (i, row) in self.dense_mut(tile.rows(), selected.len()).chunks_exact_mut(width).enumerate() {
+                    row.iter_mut().zip(selected).for_each(|(out, &j)| *out = tile.at(i, j as usize));
+                }
+            }
+            Tile::Sparse(tile) => {
+                (self.rows, self.columns, self.sparse) = (tile.rows(), selected.len(), true);
+                let out = &mut self.scratch.sparse.rows;
+                out.clear();
+                for i in 0..tile.rows() {
+                    for (j, value) in tile.row(i).entries().filter(|&(j, _)| places[j] != u32::MAX) {
+                        out.indices.push(places[j]);
+                        out.values.push(value);
+                    }
+                    out.starts.push(out.indices.len());
+                }
+            }
+        }
+    }
+
+    pub fn tile(&self) -> Tile<'_> {
+        if self.sparse {
+            Tile::Sparse(self.scratch.sparse.rows.tile(self.columns))
+        } else {
+            Tile::Dense(DenseTile::packed(&self.scratch.values, self.rows, self.columns))
+        }
+    }
+}

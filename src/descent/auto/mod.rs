@@ -1,0 +1,198 @@
+//! `learning_rate="auto"`: the same three loops, preconditioned, with momentum and a line search.
+//!
+//! Each epoch turns the gradient into a move. The batch method multiplies it by the inverse preconditioner; the other
+//! two make an epoch of small steps ([`variance_reduced`]). [`momentum`] corrects the move by what earlier epochs
+//! learned of the curvature, and [`line_search`] sets its length in the pass that also gives the next gradient.
+
+mod huber_scale;
+mod lasso;
+mod line_search;
+mod momentum;
+mod variance_reduced;
+mod working_set;
+
+use super::{Descent, Epoch, Record};
+use crate::error::Result;
+use crate::gauge::Gauge;
+use crate::loss::Loss;
+use crate::objective::{Objective, Point};
+use crate::pass::Detail;
+use crate::random::hash;
+use crate::settings::{Method, Settings};
+use crate::simd;
+use crate::theta::Theta;
+use huber_scale::HuberScale;
+use lasso::Lasso;
+use momentum::Momentum;
+
+/// Epochs with neither a lower objective nor a lower gap, after which only rounding is left to fight.
+const PATIENCE: usize = 50;
+
+pub struct Auto {
+    settings: Settings,
+    gauge: Gauge,
+    point: Point,
+    gap: f64,
+    momentum: Momentum,
+    /// The step length to try first on a parabola.
+    reach: f64,
+    lasso: Lasso,
+    huber_scale: Option<HuberScale>,
+    lowest: [Record; 2],
+    /// Epochs that began within `tol`.
+    finishing_epochs: usize,
+}
+
+impl Auto {
+    pub fn new(objective: &mut Objective, settings: &Settings, start: Option<Theta>) -> Result<Self> {
+        let (mut gauge, mut point) = Gauge::new(objective, settings)?;
+        let is_huber = matches!(objective.loss, Loss::Huber { .. });
+        let mut huber_scale = None;
+        if start.is_some() || is_huber {
+            let theta = start.map_or_else(|| objective.zero(), |start| starting_point(objective, &gauge, &start));
+            huber_scale = HuberScale::start(objective, &gauge, &theta)?;
+            point = if objective.has_constant_curvature() {
+                objective.evaluate(theta, None)?
+            } else {
+                gauge.measure_at(objective, theta)?
+            };
+        }
+        Ok(Self {
+            settings: settings.clone(),
+            gap: gauge.gap(objective, &point).bound,
+            momentum: Momentum::new(objective.census.work, &point.theta),
+            reach: 1.0,
+            lasso: Lasso::default(),
+            huber_scale,
+            lowest: [Record::NONE; 2],
+            finishing_epochs: 0,
+            gauge,
+            point,
+        })
+    }
+
+    /// Whether `P^-1 g` is the exact step to the optimum, but for rounding.
+    fn is_newton(&self, objective: &Objective) -> bool {
+        let is_smooth_parabola = objective.has_constant_curvature() && objective.penalty.l1 == 0.0;
+        is_smooth_parabola
+            && self.settings.method == Method::Batch
+            && matches!(self.gauge.detail(), Detail::Exact | Detail::Rows)
+    }
+
+    fn direction(&self, objective: &Objective, epoch: usize) -> Result<Theta> {
+        let Self { gauge, point, settings, .. } = self;
+        let solve = |gradient: &Theta| Ok(without_common_shift(gauge.solve(gradient)));
+        self.momentum.direction(&point.gradient, |gradient| match settings.method {
+            Method::Batch if objective.has_constant_curvature() => solve(gradient),
+            Method::Batch => self.momentum.calibrated(solve, gradient),
+            method => {
+                let shuffle = settings.shuffle.then(|| hash(settings.seed, epoch as u64));
+                variance_reduced::solve(objective, gauge, &point.theta, gradient, method, shuffle)
+                    .map(without_common_shift)
+            }
+        })
+    }
+
+    /// A lower point, if one can be found.
+    fn descend(&mut self, objective: &Objective, epoch: usize) -> Result<Option<Point>> {
+        let curvature = self.gauge.next_curvature(objective);
+        if objective.penalty.l1 > 0.0 {
+            let path = self.lasso.path(objective, &self.gauge, &self.point, &self.momentum)?;
+            return line_search::backtrack(objective, &self.point, curvature, |length| path.at(length));
+        }
+        let direction = self.direction(objective, epoch)?;
+        if objective.has_constant_curvature() {
+            line_search::on_parabola(objective, &self.point, &direction, &mut self.reach)
+        } else {
+            line_search::backtrack(objective, &self.point, curvature, |length| {
+                self.point.theta.plus(length, &direction)
+            })
+        }
+    }
+}
+
+impl Descent for Auto {
+    fn epoch(&mut self, objective: &mut Objective, loss_curve: &[f64]) -> Result<Epoch> {
+        let (seen, tol) = (self.point.value, self.settings.tol);
+        let is_finishing = tol.is_some_and(|tol| self.gap <= tol);
+        self.finishing_epochs += usize::from(is_finishing);
+        if is_finishing && self.is_newton(objective) {
+            // One more exact step removes the rounding of the first. It can only help, so it needs no pass.
+            self.point.theta.add_scaled(-1.0, &self.gauge.solve(&self.point.gradient));
+            return Ok(Epoch { objective: seen, gap: Some(self.gap), settled: true, stalled: false });
+        }
+
+        let mut stuck = false;
+        match self.descend(objective, loss_curve.len())? {
+            Some(mut next) => {
+                self.momentum.remember(&self.point, &next);
+                self.gauge.advance(objective, &mut next)?;
+                self.point = next;
+            }
+            // Old momentum or old curvature may be to blame. A stochastic epoch may just have been unlucky.
+            None if !self.gauge.is_fresh(objective) => {
+                self.point = self.gauge.measure_at(objective, self.point.theta.clone())?
+            }
+            None => stuck = !self.momentum.forget() && self.settings.method == Method::Batch,
+        }
+        let mut rescaled = false;
+        if let Some(scale) = &mut self.huber_scale {
+            rescaled = scale.update(objective, &self.gauge, &self.point.theta)?;
+        }
+        if rescaled {
+            self.point = self.gauge.measure_at(objective, self.point.theta.clone())?;
+            self.lowest = [Record::NONE; 2];
+        }
+        let detail = self.gauge.detail();
+        self.gap = self.gauge.judge(objective, &mut self.point, tol.unwrap_or(0.0))?;
+        // Momentum only spoils a step that is Newton's already.
+        let is_hessian = objective.loss == Loss::Logistic && detail == Detail::Exact && self.gauge.is_fresh(objective);
+        if is_hessian || self.gauge.detail() != detail {
+            self.momentum.forget();
+            (self.reach, stuck) = (1.0, stuck && is_hessian);
+        }
+
+        let age = self.lowest[0].age_after(self.point.value).min(self.lowest[1].age_after(self.gap));
+        let has_near_zeros = || self.finishing_epochs < 5 && lasso::has_near_zeros(objective, &self.gauge, &self.point);
+        Ok(Epoch {
+            objective: seen,
+            gap: tol.map(|_| self.gap),
+            settled: !(rescaled || self.is_newton(objective) || has_near_zeros()),
+            stalled: !rescaled && (stuck || age >= PATIENCE),
+        })
+    }
+
+    fn theta(&self, objective: &Objective) -> Theta {
+        objective.origin.to_user_units(&self.point.theta)
+    }
+
+    fn finish(self: Box<Self>) -> (Option<Gauge>, u64) {
+        (Some(self.gauge), 0)
+    }
+}
+
+/// The user's start, without the parts that the data say nothing about: those would stay in the answer.
+fn starting_point(objective: &Objective, gauge: &Gauge, start: &Theta) -> Theta {
+    let given = objective.origin.to_centred(start);
+    let mut theta = given.clone();
+    for k in 0..theta.outputs() {
+        let part = gauge.part(k);
+        theta.coef_mut(k).iter_mut().zip(&part.scale).filter(|(_, scale)| **scale == 0.0).for_each(|(w, _)| *w = 0.0);
+        if let Some(basis) = part.basis.as_ref().filter(|_| objective.penalty.l1 == 0.0) {
+            basis.confine(&mut theta, k);
+        }
+        *theta.intercept_mut(k) += simd::dot(&part.mean, given.coef(k)) - simd::dot(&part.mean, theta.coef(k));
+    }
+    if objective.penalty.l1 == 0.0 { without_common_shift(theta) } else { theta }
+}
+
+/// Adding one vector to every class changes no probability, so the classes are kept summing to zero.
+fn without_common_shift(mut theta: Theta) -> Theta {
+    let outputs = theta.outputs();
+    if outputs > 1 {
+        let mut total = vec![0.0; theta.columns() + 1];
+        (0..outputs).for_each(|k| simd::add_scaled(&mut total, 1.0, theta.padded(k)));
+        (0..outputs).for_each(|k| simd::add_scaled(theta.padded_mut(k), -1.0 / outputs as f64, &total));
+    }
+    theta
+}

@@ -1,0 +1,276 @@
+//! One epoch of SGD or mini-batch steps that has no noise floor (SVRG), in coordinates where the columns are white.
+//!
+//! A row's gradient is replaced by its change since the epoch began, plus the full gradient `g` at that time. For a
+//! move `u` so far, that is `h (x . u) x + g`, with `h` the row's curvature. The first term is the textbook step for
+//! the squared loss with a target of zero, so the textbook loops take it. The second is the same for every row, so it
+//! is added in instalments, and a sparse step still costs only its non-zeros.
+
+use crate::data::{Block, Centre, Packed, Pick, Reading};
+use crate::descent::coefficients::Coefficients;
+use crate::descent::feed::{Feed, Rows};
+use crate::descent::minibatch::Batch;
+use crate::descent::{Schedule, stochastic};
+use crate::error::Result;
+use crate::gauge::Gauge;
+use crate::linalg::{self, Mat, MatMut};
+use crate::loss::Loss;
+use crate::objective::Objective;
+use crate::pass::Linearised;
+use crate::penalty::Penalty;
+use crate::precondition::Preconditioner;
+use crate::settings::Method;
+use crate::simd::{self, dispatch};
+use crate::theta::Theta;
+
+/// An approximation of `H^-1 gradient`, for the Hessian `H` at `theta`.
+pub fn solve(
+    objective: &Objective,
+    gauge: &Gauge,
+    theta: &Theta,
+    gradient: &Theta,
+    method: Method,
+    shuffle: Option<u64>,
+) -> Result<Theta> {
+    let (census, outputs) = (&objective.census, theta.outputs());
+    let frames: Vec<Frame> = gauge.parts().iter().map(|part| Frame::new(objective, part)).collect();
+    let frame = |k: usize| &frames[k % frames.len()];
+    let pace = Pace::new(objective, frame(0), method);
+    let mut walks: Vec<Walk> =
+        (0..outputs).map(|k| Walk::new(objective, frame(k), &pace, method, gradient, k)).collect();
+
+    let trial = objective.trial(theta.clone());
+    let unit_weight = census.weight / census.counted_rows as f64;
+    let prepare = |chunk: &mut Chunk, block: &Block, pick: Pick| {
+        let is_flat = objective.has_constant_curvature();
+        if !is_flat || frame(0).is_rotated() {
+            chunk.raw.fill(block.x, pick.clone(), Reading::linear(&objective.origin.centre))?;
+        }
+        if is_flat {
+            block.read_weights(&pick, 1.0, &mut chunk.weights);
+        } else {
+            dispatch!(cpu => chunk.linearised.compute(cpu, &trial, block, &pick, chunk.raw.tile()))?;
+            chunk.weights.clone_from(&chunk.linearised.terms.curvatures);
+        }
+        chunk.zeros.resize(pick.count(), 0.0);
+        chunk.white.resize_with(frames.len(), Packed::default);
+        for (frame, white) in frames.iter().zip(&mut chunk.white) {
+            frame.express(block, &pick, &chunk.raw, white, &mut chunk.room)?;
+        }
+        for (k, weights) in chunk.weights.chunks_exact_mut(pick.count()).enumerate() {
+            let (white, per_unit) = (chunk.white[k % frames.len()].tile(), 1.0 / (unit_weight * frame(k).part.mass));
+            dispatch!(cpu => for (i, weight) in weights.iter_mut().enumerate() {
+                *weight = pace.damped(*weight * per_unit, 1.0 + white.squared_norm(cpu, i));
+            });
+        }
+        Ok(())
+    };
+    let prepared_width = frames.iter().filter(|frame| frame.is_rotated()).map(Frame::size).sum();
+    Feed { source: objective.source, team: objective.team, shuffle, prepared_width }.run(prepare, |chunk| {
+        for (k, (walk, weights)) in walks.iter_mut().zip(chunk.weights.chunks_exact(chunk.zeros.len())).enumerate() {
+            walk.take(Rows { x: chunk.white[k % frames.len()].tile(), targets: &chunk.zeros, weights }, &pace);
+        }
+    })?;
+
+    let mut solution = gradient.zeros_like();
+    walks.into_iter().enumerate().for_each(|(k, walk)| walk.finish(k, &mut solution));
+    // In a direction of unit curvature, this is the share of the way that the epoch covers.
+    solution.scale(-1.0 / (1.0 - (-pace.time).exp()));
+    Ok(solution)
+}
+
+#[derive(Default)]
+struct Chunk {
+    raw: Packed,
+    linearised: Linearised,
+    white: Vec<Packed>,
+    weights: Vec<f64>,
+    zeros: Vec<f64>,
+    room: Vec<f64>,
+}
+
+/// The step size, which follows from the shape because white coordinates have unit curvature.
+struct Pace {
+    /// The sum of an epoch's rates. The error falls like `e^-time`, and the noise grows like `time * columns / rows`.
+    time: f64,
+    rate: f64,
+    rows: usize,
+    /// Rows between instalments of the full gradient.
+    period: usize,
+    /// How much the other rows of a batch may curve along any one row.
+    crowding: f64,
+}
+
+impl Pace {
+    fn new(objective: &Objective, frame: &Frame, method: Method) -> Self {
+        const INSTALMENTS: usize = 32;
+        let census = &objective.census;
+        let rows = census.counted_rows;
+        let batch_size = if let Method::Minibatch { size } = method { size.min(rows) } else { 1 };
+        let period = rows.div_ceil(INSTALMENTS).next_multiple_of(batch_size);
+        // Blocks are shuffled only within themselves, and a long run of alike rows is noise too.
+        let longest = if census.blocks > 1 { 1.0 } else { (rows.div_ceil(period) as f64).min(4.0) };
+        let time = (0.5 * (rows as f64 / frame.size().max(1) as f64).ln()).clamp(1.0, longest);
+        let steepest = if frame.is_rotated() { 1.0 } else { 1.0 + census.entries as f64 / census.rows as f64 };
+        Self { time, rate: time / rows as f64, rows, period, crowding: (batch_size - 1) as f64 * steepest }
+    }
+
+    /// The weight that makes a row's step implicit, so that even a far-out row cannot overshoot.
+    #[inline(always)]
+    fn damped(&self, weight: f64, squared_norm: f64) -> f64 {
+        weight / (1.0 + self.rate * (weight * squared_norm + self.crowding))
+    }
+}
+
+/// The coordinates of the steps. A move `u` in them is a move `B u` of the coefficients, and a row is `B' (x - shift)`.
+struct Frame<'a> {
+    part: &'a Preconditioner,
+    shift: Vec<f64>,
+    axes: Axes,
+}
+
+enum Axes {
+    /// `B` is diagonal, and sparse rows stay sparse.
+    Scaled { factors: Vec<f64>, centre: Centre },
+    /// `B'` and `B' shift`.
+    Rotated { basis_by_row: Mat<f64>, offsets: Vec<f64> },
+}
+
+impl<'a> Frame<'a> {
+    fn new(objective: &Objective, part: &'a Preconditioner) -> Self {
+        let (root_mass, mut shift) = (part.mass.sqrt(), part.mean.clone());
+        let axes = if let Some(basis) = part.basis.as_ref().filter(|basis| basis.basis.ncols() > 0) {
+            let basis_by_row = basis.basis.transpose() * root_mass;
+            Axes::Rotated { offsets: linalg::times(basis_by_row.as_ref(), &shift), basis_by_row }
+        } else {
+            // Only a column that is nearly always there can be centred without filling the rows.
+            for j in (0..shift.len()).filter(|_| objective.census.sparse) {
+                shift[j] *= f64::from(part.mass * shift[j] * shift[j] > 9.0 * part.diagonal[j]);
+            }
+            let centre: Vec<f64> =
+                shift.iter().enumerate().map(|(j, shift)| objective.origin.centre.at(j) + shift).collect();
+            Axes::Scaled {
+                factors: part.scale.iter().map(|scale| scale * root_mass).collect(),
+                centre: Centre::new(&centre),
+            }
+        };
+        Self { part, shift, axes }
+    }
+
+    fn is_rotated(&self) -> bool {
+        matches!(self.axes, Axes::Rotated { .. })
+    }
+
+    fn size(&self) -> usize {
+        match &self.axes {
+            Axes::Scaled { factors, .. } => factors.len(),
+            Axes::Rotated { offsets, .. } => offsets.len(),
+        }
+    }
+
+    /// `B vector`, or with `transposed`, `B' vector`.
+    fn apply(&self, vector: &[f64], transposed: bool) -> Vec<f64> {
+        match &self.axes {
+            Axes::Scaled { factors, .. } => vector.iter().zip(factors).map(|(value, factor)| value * factor).collect(),
+            Axes::Rotated { basis_by_row, .. } if transposed => linalg::times(basis_by_row.as_ref(), vector),
+            Axes::Rotated { basis_by_row, .. } => linalg::times(basis_by_row.transpose(), vector),
+        }
+    }
+
+    /// Fills `white` with the picked rows. A rotation finds them, centred, in `raw`.
+    fn express(&self, block: &Block, pick: &Pick, raw: &Packed, white: &mut Packed, room: &mut Vec<f64>) -> Result<()> {
+        match &self.axes {
+            Axes::Scaled { factors, centre } => {
+                white.fill(block.x, pick.clone(), Reading::linear(centre))?;
+                white.scale_columns(factors);
+            }
+            Axes::Rotated { basis_by_row, offsets } => {
+                let (size, width) = (offsets.len(), simd::padded(offsets.len()));
+                let rows = white.dense_mut(pick.count(), size);
+                dispatch!(cpu => for row in rows.chunks_exact_mut(width) {
+                    simd::add_scaled_on(cpu, row, -1.0, offsets);
+                });
+                let out = MatMut::from_column_major_slice_with_stride_mut(rows, size, pick.count(), width);
+                raw.tile().project(basis_by_row.as_ref(), out, room);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One output's move, as the epoch builds it.
+struct Walk<'a> {
+    frame: &'a Frame<'a>,
+    penalty: &'a Penalty,
+    moved: Coefficients<'static>,
+    batch: Option<Batch>,
+    schedule: Schedule,
+    /// The full gradient, in the frame.
+    pull: Theta,
+    rows_taken: usize,
+}
+
+impl<'a> Walk<'a> {
+    fn new(
+        objective: &'a Objective,
+        frame: &'a Frame,
+        pace: &Pace,
+        method: Method,
+        gradient: &Theta,
+        output: usize,
+    ) -> Self {
+        let mut shifted = gradient.coef(output).to_vec();
+        simd::add_scaled(&mut shifted, -gradient.intercept(output), &frame.shift);
+        let mut pull = Theta::new(&frame.apply(&shifted, true), &[gradient.intercept(output)]);
+        pull.scale(1.0 / frame.part.mass);
+        Self {
+            frame,
+            penalty: &objective.penalty,
+            moved: Coefficients::new(pull.zeros_like(), &Penalty::NONE, objective.fit_intercept),
+            batch: if let Method::Minibatch { size } = method {
+                Some(Batch::new(size, true, pull.zeros_like()))
+            } else {
+                None
+            },
+            schedule: Schedule { rate: pace.rate, decay: 0.0, updates: 0 },
+            pull,
+            rows_taken: 0,
+        }
+    }
+
+    fn take(&mut self, rows: Rows, pace: &Pace) {
+        let mut start = 0;
+        while start < rows.count() {
+            let into_period = self.rows_taken % pace.period;
+            if into_period == 0 {
+                self.pay_instalment(pace.rate * pace.period.min(pace.rows.saturating_sub(self.rows_taken)) as f64);
+            }
+            let piece = rows.slice(start..rows.count().min(start + pace.period - into_period));
+            match &mut self.batch {
+                Some(batch) => batch.descend(&mut self.moved, piece, Loss::HalfSquared, &mut self.schedule),
+                None => stochastic::descend(&mut self.moved, piece, Loss::HalfSquared, &mut self.schedule),
+            };
+            (start, self.rows_taken) = (start + piece.count(), self.rows_taken + piece.count());
+        }
+    }
+
+    /// What the full gradient and the penalty would have done in steps whose rates add up to `time`.
+    fn pay_instalment(&mut self, time: f64) {
+        let moved = self.moved.theta_mut();
+        if self.penalty.largest_l2() > 0.0 {
+            let mut resistance = self.frame.apply(moved.coef(0), false);
+            resistance.iter_mut().enumerate().for_each(|(j, value)| *value *= self.penalty.l2(j));
+            simd::add_scaled(moved.coef_mut(0), -time / self.frame.part.mass, &self.frame.apply(&resistance, true));
+        }
+        moved.add_scaled(-time, &self.pull);
+    }
+
+    fn finish(mut self, output: usize, out: &mut Theta) {
+        if let Some(batch) = &mut self.batch {
+            batch.finish(&mut self.moved, &mut self.schedule);
+        }
+        let moved = self.moved.into_theta();
+        let coef = self.frame.apply(moved.coef(0), false);
+        *out.intercept_mut(output) = moved.intercept(0) - simd::dot(&self.frame.shift, &coef);
+        out.coef_mut(output).copy_from_slice(&coef);
+    }
+}

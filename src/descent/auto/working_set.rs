@@ -1,0 +1,165 @@
+//! The L1 problem on a few columns whose Gram matrix is known:
+//!
+//! ```text
+//! minimise  g . (v - w) + (v - w)' H (v - w) / 2 + l1 |v|_1
+//! ```
+//!
+//! Coordinate descent finds which coefficients are zero, and Newton steps on the others finish in spite of correlation.
+
+use crate::error::Result;
+use crate::linalg::{self, Mat};
+use crate::parallel::Team;
+use crate::penalty::{Penalty, soft_threshold};
+use crate::simd;
+
+/// Added to a unit diagonal, so that collinear columns can be factorised.
+const JITTER: f64 = 1e-13;
+
+/// One output's curvature on `columns`, scaled to a unit diagonal.
+pub struct WorkingSet {
+    columns: Vec<usize>,
+    scale: Vec<f64>,
+    hessian: Mat<f64>,
+}
+
+impl WorkingSet {
+    /// `gram` is over `columns`. Those for which `is_constant` holds are left out.
+    pub fn new(columns: &[usize], gram: &Mat<f64>, penalty: &Penalty, is_constant: impl Fn(usize) -> bool) -> Self {
+        let diagonal = |a: usize| gram[(a, a)] + penalty.l2(columns[a]);
+        let kept: Vec<usize> =
+            (0..columns.len()).filter(|&a| !is_constant(columns[a]) && diagonal(a) > 1e-300).collect();
+        let scale: Vec<f64> = kept.iter().map(|&a| diagonal(a).sqrt().recip()).collect();
+        let entry =
+            |a: usize, b: usize| if a == b { 1.0 + JITTER } else { gram[(kept[a], kept[b])] * scale[a] * scale[b] };
+        let hessian = Mat::from_fn(kept.len(), kept.len(), entry);
+        Self { columns: kept.iter().map(|&a| columns[a]).collect(), scale, hessian }
+    }
+
+    /// The minimiser `v`, over all columns: those outside the set keep their `w`.
+    pub fn minimise(&self, coef: &[f64], gradient: &[f64], l1: f64, team: &Team) -> Result<Vec<f64>> {
+        const MOST_ROUNDS: usize = 300;
+        let scaled = || self.columns.iter().zip(&self.scale);
+        let mut state = State {
+            hessian: &self.hessian,
+            values: scaled().map(|(&j, scale)| coef[j] / scale).collect(),
+            slopes: scaled().map(|(&j, scale)| gradient[j] * scale).collect(),
+            thresholds: self.scale.iter().map(|scale| l1 * scale).collect(),
+        };
+        let start = state.values.clone();
+        let mut gained = 0.0;
+        for _ in 0..MOST_ROUNDS {
+            team.checkpoint()?;
+            // A Newton step costs about as much as a sweep for every thirty coefficients.
+            let mut latest = 0.0;
+            for _ in 0..3 + state.free().len() / 30 {
+                latest = state.sweep();
+                gained += latest;
+                if latest <= 1e-26 * gained {
+                    break;
+                }
+            }
+            if latest <= 1e-26 * gained {
+                break;
+            }
+            let (gain, is_complete) = state.newton_step();
+            gained += gain;
+            if is_complete && state.sweep() <= 1e-14 * gained {
+                break;
+            }
+        }
+        let mut minimiser = coef.to_vec();
+        for (a, (&j, scale)) in scaled().enumerate() {
+            minimiser[j] = if state.values[a] == 0.0 { 0.0 } else { coef[j] + (state.values[a] - start[a]) * scale };
+        }
+        Ok(minimiser)
+    }
+
+    /// A function that applies `H^-1` on the columns where `coef` is not zero, and gives zero elsewhere.
+    pub fn solver_on_nonzeros(&self, coef: &[f64]) -> impl Fn(&[f64]) -> Vec<f64> + use<'_> {
+        let free: Vec<usize> = (0..self.columns.len()).filter(|&a| coef[self.columns[a]] != 0.0).collect();
+        let factor = factorise(&self.hessian, &free);
+        move |gradient| {
+            let mut scaled: Vec<f64> = free.iter().map(|&a| gradient[self.columns[a]] * self.scale[a]).collect();
+            linalg::cholesky_solve(factor.as_ref(), &mut scaled);
+            let mut solution = vec![0.0; gradient.len()];
+            free.iter().zip(scaled).for_each(|(&a, value)| solution[self.columns[a]] = value * self.scale[a]);
+            solution
+        }
+    }
+}
+
+fn factorise(hessian: &Mat<f64>, free: &[usize]) -> Mat<f64> {
+    let mut extra = 0.0;
+    loop {
+        let mut factor =
+            Mat::from_fn(free.len(), free.len(), |a, b| hessian[(free[a], free[b])] + if a == b { extra } else { 0.0 });
+        if linalg::cholesky(factor.as_mut()) || extra > free.len() as f64 {
+            return factor;
+        }
+        extra = 100.0 * extra.max(JITTER);
+    }
+}
+
+struct State<'a> {
+    hessian: &'a Mat<f64>,
+    values: Vec<f64>,
+    /// Of the smooth part, at `values`.
+    slopes: Vec<f64>,
+    thresholds: Vec<f64>,
+}
+
+impl State<'_> {
+    fn free(&self) -> Vec<usize> {
+        (0..self.values.len()).filter(|&a| self.values[a] != 0.0).collect()
+    }
+
+    fn set(&mut self, a: usize, value: f64) -> f64 {
+        let change = value - std::mem::replace(&mut self.values[a], value);
+        if change != 0.0 {
+            simd::add_scaled(&mut self.slopes, change, self.hessian.col_as_slice(a));
+        }
+        change
+    }
+
+    /// Minimises along each coordinate in turn. Returns a lower bound on what that gained.
+    fn sweep(&mut self) -> f64 {
+        let size = self.values.len();
+        let gain_of =
+            |a| 0.5 * self.set(a, soft_threshold(self.values[a] - self.slopes[a], self.thresholds[a])).powi(2);
+        (0..size).map(gain_of).sum()
+    }
+
+    /// Moves towards the minimum for the present signs, with coefficients stopping at zero. Returns the gain, and
+    /// whether it got there.
+    fn newton_step(&mut self) -> (f64, bool) {
+        let free = self.free();
+        let slopes: Vec<f64> =
+            free.iter().map(|&a| self.slopes[a] + self.thresholds[a].copysign(self.values[a])).collect();
+        let mut newton = slopes.clone();
+        linalg::cholesky_solve(factorise(self.hessian, &free).as_ref(), &mut newton);
+        let crossings: Vec<f64> = free.iter().zip(&newton).map(|(&a, step)| self.values[a] / step).collect();
+        let first_crossing = crossings.iter().copied().filter(|&length| length > 0.0).fold(1.0, f64::min);
+        // Up to the first crossing the step is sure to gain. A longer one may settle many coefficients at once.
+        let lengths = [1.0, 0.25, 0.0625, 16.0 * first_crossing, 4.0 * first_crossing, first_crossing];
+        let mut best = (0.0, vec![]);
+        for length in lengths.into_iter().filter(|length| (first_crossing..=1.0).contains(length)) {
+            let mut step = vec![0.0; self.values.len()];
+            for (i, &a) in free.iter().enumerate() {
+                step[a] =
+                    if crossings[i] > 0.0 && crossings[i] <= length { -self.values[a] } else { -length * newton[i] };
+            }
+            let linear: f64 = free.iter().zip(&slopes).map(|(&a, slope)| slope * step[a]).sum();
+            let gain = -linear - 0.5 * simd::dot(&step, &linalg::times(self.hessian.as_ref(), &step));
+            if gain > best.0 {
+                best = (gain, step);
+            }
+            if first_crossing == 1.0 {
+                break;
+            }
+        }
+        for (a, step) in best.1.into_iter().enumerate() {
+            self.set(a, self.values[a] + step);
+        }
+        (best.0, first_crossing == 1.0)
+    }
+}

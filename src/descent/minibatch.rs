@@ -1,0 +1,114 @@
+//! Mini-batch gradient descent: one step for every few rows.
+//!
+//! ```text
+//! theta := theta + rate * mean over the batch of (y - h(x)) * x
+//! ```
+
+use super::Schedule;
+use super::coefficients::Coefficients;
+use super::feed::Rows;
+use crate::data::Tile;
+use crate::loss::{Locals, Loss};
+use crate::pass::weigh;
+use crate::simd::{self, Cpu, dispatch};
+use crate::theta::Theta;
+
+/// The batch in progress. Rows arrive in chunks of any size, so a batch may span several.
+pub struct Batch {
+    size: usize,
+    /// Whether to step along the sum of the gradients, and not their mean.
+    sum: bool,
+    rows: usize,
+    gradient: Theta,
+    /// The columns that its sparse rows touch.
+    touched: Vec<u32>,
+    has_dense_rows: bool,
+    margins: Vec<f64>,
+    terms: Locals,
+    compacted: Vec<f64>,
+    is_touched: Vec<bool>,
+}
+
+impl Batch {
+    pub fn new(size: usize, sum: bool, gradient: Theta) -> Self {
+        let (touched, margins, terms, compacted, is_touched) = Default::default();
+        Self { size, sum, rows: 0, gradient, touched, has_dense_rows: false, margins, terms, compacted, is_touched }
+    }
+
+    /// Returns the weighted sum of each row's loss just before its step.
+    pub fn descend(&mut self, coefficients: &mut Coefficients, rows: Rows, loss: Loss, schedule: &mut Schedule) -> f64 {
+        coefficients.prepare_for(rows.x);
+        let (mut seen, mut start) = (0.0, 0);
+        dispatch!(cpu => while start < rows.count() {
+            let end = rows.count().min(start.saturating_add(self.size - self.rows));
+            seen += self.add_gradients(cpu, coefficients, rows.slice(start..end), loss);
+            if self.rows == self.size {
+                self.step(coefficients, schedule);
+            }
+            start = end;
+        });
+        seen
+    }
+
+    /// The last batch of an epoch may be short, and divides by its own size.
+    pub fn finish(&mut self, coefficients: &mut Coefficients, schedule: &mut Schedule) {
+        if self.rows > 0 {
+            self.step(coefficients, schedule);
+        }
+    }
+
+    #[inline(always)]
+    fn add_gradients<C: Cpu>(&mut self, cpu: C, coefficients: &mut Coefficients, rows: Rows, loss: Loss) -> f64 {
+        self.margins.resize(loss.outputs() * rows.count(), 0.0);
+        coefficients.predict(cpu, rows.x, &mut self.margins);
+        loss.at_rows(rows.targets, &self.margins, &mut self.terms);
+        weigh(&mut self.terms, rows.weights);
+        for (k, slopes) in self.terms.slopes.chunks_exact(rows.count()).enumerate() {
+            rows.x.accumulate(cpu, slopes, self.gradient.padded_mut(k));
+            *self.gradient.intercept_mut(k) += simd::sum_on(cpu, slopes);
+        }
+        match rows.x {
+            Tile::Dense(_) => self.has_dense_rows = true,
+            Tile::Sparse(x) => self.note_touched(x.indices()),
+        }
+        self.rows += rows.count();
+        simd::sum_on(cpu, &self.terms.values)
+    }
+
+    #[inline(always)]
+    fn step(&mut self, coefficients: &mut Coefficients, schedule: &mut Schedule) {
+        let rows = std::mem::take(&mut self.rows) as f64;
+        let rate = schedule.next_rate() * if self.sum { rows } else { 1.0 };
+        let (factor, gradient) = (-rate / rows, &mut self.gradient);
+        if std::mem::take(&mut self.has_dense_rows) {
+            coefficients.settle();
+            coefficients.step_all(rate, |k| (factor, gradient.coef(k), gradient.intercept(k)));
+            gradient.values_mut().fill(0.0);
+        } else {
+            // Only the touched columns are read and cleared, so a step does not cost the column count.
+            self.compacted.clear();
+            for k in 0..gradient.outputs() {
+                let coef = gradient.coef_mut(k);
+                self.compacted.extend(self.touched.iter().map(|&j| std::mem::take(&mut coef[j as usize])));
+            }
+            let count = self.touched.len();
+            coefficients.step_some(rate, &self.touched, |k| {
+                (factor, &self.compacted[k * count..][..count], gradient.intercept(k))
+            });
+            (0..gradient.outputs()).for_each(|k| *gradient.intercept_mut(k) = 0.0);
+        }
+        self.touched.drain(..).for_each(|j| self.is_touched[j as usize] = false);
+    }
+
+    fn note_touched(&mut self, columns: &[u32]) {
+        self.is_touched.resize(self.gradient.columns(), false);
+        let mut count = self.touched.len();
+        self.touched.resize(count + columns.len(), 0);
+        for &j in columns {
+            // Writing first and counting after avoids a branch that cannot be predicted.
+            self.touched[count] = j;
+            count += usize::from(!std::mem::replace(&mut self.is_touched[j as usize], true));
+        }
+        self.touched.truncate(count);
+    }
+}

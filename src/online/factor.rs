@@ -1,0 +1,193 @@
+//! A curvature matrix plus a diagonal prior, kept as `L D L'` so that adding a row or solving costs `columns^2`.
+
+use super::Field;
+use crate::linalg::{self, Mat, MatMut, MatRef};
+use crate::simd::{self, Buffer, Cpu, LANES, SimdBase, SimdFloat, Tail, dispatch};
+
+/// A column with less than this on the diagonal has not moved yet.
+const NOTHING: f64 = 1e-305;
+
+#[derive(Clone)]
+pub struct Factor {
+    size: usize,
+    /// By padded columns. While factored, `L` below its unit diagonal, and zeros elsewhere. Otherwise the lower
+    /// triangle of the plain matrix, which is the faster form to add many rows to.
+    lower: Buffer,
+    pivots: Vec<f64>,
+    /// The prior that the factors include.
+    prior: Vec<f64>,
+    /// 1 or 0.
+    is_factored: [f64; 1],
+}
+
+impl Factor {
+    pub fn zeros(size: usize) -> Self {
+        let lower = simd::zeros(size * simd::padded(size));
+        Self { size, lower, pivots: vec![0.0; size], prior: vec![0.0; size], is_factored: [0.0] }
+    }
+
+    /// `factor * matrix`.
+    pub fn of(matrix: &Mat<f64>, factor: f64) -> Self {
+        let mut own = Self::zeros(matrix.nrows());
+        for (j, column) in own.lower.chunks_exact_mut(simd::padded(own.size)).enumerate() {
+            simd::add_scaled(&mut column[j..], factor, &matrix.col_as_slice(j)[j..]);
+        }
+        own
+    }
+
+    pub fn fields(&mut self) -> [Field<'_>; 4] {
+        [
+            Field::padded("lower", &mut self.lower, self.size, simd::padded(self.size)),
+            Field::new("pivots", &mut self.pivots),
+            Field::new("factored_prior", &mut self.prior),
+            Field::new("is_factored", &mut self.is_factored),
+        ]
+    }
+
+    pub fn is_factored(&self) -> bool {
+        self.is_factored[0] != 0.0
+    }
+
+    fn matrix(&mut self) -> MatMut<'_, f64> {
+        MatMut::from_column_major_slice_with_stride_mut(&mut self.lower, self.size, self.size, simd::padded(self.size))
+    }
+
+    /// Multiplies the matrix, and the prior in it, by `retention`.
+    pub fn fade(&mut self, retention: f64) {
+        if retention < 1.0 {
+            let values = if self.is_factored() { &mut self.pivots[..] } else { &mut self.lower[..] };
+            values.iter_mut().chain(&mut self.prior).for_each(|value| *value *= retention);
+        }
+    }
+
+    /// Adds `rows' rows`, in the plain form.
+    pub fn add_rows(&mut self, rows: MatRef<f64>) {
+        linalg::add_gram(self.matrix(), rows);
+    }
+
+    /// Adds `weight * row row'` to the factors by square-root-free Givens rotations. `row` is padded, and used up.
+    #[inline(always)]
+    pub fn add_row<C: Cpu>(&mut self, cpu: C, mut weight: f64, row: &mut [f64]) {
+        let row = simd::lines_mut(row);
+        for (j, column) in self.lower.chunks_exact_mut(simd::padded(self.size)).enumerate() {
+            let entry = row[j / LANES][j % LANES];
+            let pivot = self.pivots[j] + weight * entry * entry;
+            if entry == 0.0 || pivot < NOTHING {
+                continue;
+            }
+            let inverse = pivot.recip();
+            let (kept, gained) = (self.pivots[j] * inverse, weight * entry * inverse);
+            (self.pivots[j], weight) = (pivot, weight * kept);
+            // In the first vector, the lanes up to the diagonal are finished with.
+            let mut done = Some(Tail::of(cpu, j + 1));
+            for (old, rest) in simd::lines_mut(column)[j / LANES..].iter_mut().zip(&mut row[j / LANES..]) {
+                let (l, x) = (simd::load(cpu, old), simd::load(cpu, rest));
+                l.mul_add(-entry, x).store_array(rest);
+                done.take().map_or(x, |done| done.clear(x)).mul_add(gained, l * kept).store_array(old);
+            }
+        }
+    }
+
+    /// Back to the plain matrix, without the prior.
+    pub fn expand(&mut self) {
+        if self.is_factored() {
+            let roots: Vec<f64> = self.pivots.iter().map(|pivot| pivot.sqrt()).collect();
+            let (size, prior, mut matrix) =
+                (self.size, std::mem::replace(&mut self.prior, vec![0.0; self.size]), self.matrix());
+            let scaled = Mat::from_fn(size, size, |i, j| roots[j] * if i == j { 1.0 } else { matrix[(i, j)] });
+            matrix.fill(0.0);
+            (0..size).for_each(|j| matrix[(j, j)] = -prior[j]);
+            linalg::add_gram(matrix, scaled.transpose());
+            self.is_factored = [0.0];
+        }
+    }
+
+    /// Makes the factors include a prior near `wanted`. The prior drifts with every row, and following it exactly would
+    /// cost `columns^3` each time.
+    pub fn follow_prior(&mut self, wanted: &[f64]) {
+        const DRIFT: f64 = 0.25;
+        let is_stale = |(have, want): (&f64, &f64)| (want - have).abs() > DRIFT * have;
+        if !self.is_factored() {
+            return self.factorise(wanted);
+        }
+        if !self.prior.iter().zip(wanted).fold(false, |any, pair| any | is_stale(pair)) {
+            return;
+        }
+        let stale: Vec<usize> = (0..self.size).filter(|&j| is_stale((&self.prior[j], &wanted[j]))).collect();
+        if stale.len() > 1 + self.size / 16 || stale.iter().any(|&j| wanted[j] < self.prior[j]) {
+            self.expand();
+            return self.factorise(wanted);
+        }
+        for j in stale {
+            let mut unit = vec![0.0; simd::padded(self.size)];
+            unit[j] = 1.0;
+            let more = wanted[j] - std::mem::replace(&mut self.prior[j], wanted[j]);
+            dispatch!(cpu => self.add_row(cpu, more, &mut unit));
+        }
+    }
+
+    fn factorise(&mut self, prior: &[f64]) {
+        let (size, plain) = (self.size, self.lower.clone());
+        let width = simd::padded(size);
+        let diagonal: Vec<f64> = (0..size).map(|j| plain[j * width + j].max(0.0) + prior[j]).collect();
+        // The prior all but rules out failure. If rounding wins anyway, a little more on the diagonal ends it.
+        for padding in [0.0, 1e-11, 1e-8, 1e-4, 1.0, size as f64] {
+            self.lower.copy_from_slice(&plain);
+            (0..size).for_each(|j| {
+                self.lower[j * width + j] = if diagonal[j] < NOTHING { 1.0 } else { diagonal[j] * (1.0 + padding) }
+            });
+            if linalg::cholesky(self.matrix()) {
+                break;
+            }
+        }
+        for (j, column) in self.lower.chunks_exact_mut(width).enumerate() {
+            let (root, is_live) = (column[j], diagonal[j] >= NOTHING);
+            self.pivots[j] = if is_live { root * root } else { 0.0 };
+            column[..=j].fill(0.0);
+            // Long-forgotten correlations go to zero before they become subnormal, which is slow on many CPUs.
+            column
+                .iter_mut()
+                .for_each(|value| *value = if is_live && value.abs() > 1e-200 { *value / root } else { 0.0 });
+        }
+        self.prior.copy_from_slice(prior);
+        self.is_factored = [1.0];
+    }
+
+    /// Adds `(matrix + prior)^-1 residual` to `solution`, and leaves in `residual` the little that is not yet solved
+    /// for because the factors hold a slightly different prior. `residual` is padded.
+    #[inline(always)]
+    pub fn solve<C: Cpu>(&self, cpu: C, prior: &[f64], residual: &mut [f64], solution: &mut [f64]) {
+        const MOST_ROUNDS: usize = 8;
+        let columns = self.lower.chunks_exact(simd::padded(self.size)).enumerate();
+        let mut first_energy = None;
+        for _ in 0..MOST_ROUNDS {
+            let per_pivot = |(value, &pivot): (&f64, &f64)| if pivot < NOTHING { 0.0 } else { value * (value / pivot) };
+            if first_energy
+                .is_some_and(|first| residual.iter().zip(&self.pivots).map(per_pivot).sum::<f64>() <= 1e-8 * first)
+            {
+                break;
+            }
+            for (j, column) in columns.clone() {
+                let (start, entry) = (j / LANES * LANES, residual[j]);
+                for (rest, l) in simd::lines_mut(&mut residual[start..]).iter_mut().zip(simd::lines(&column[start..])) {
+                    simd::load(cpu, l).mul_add(-entry, simd::load(cpu, rest)).store_array(rest);
+                }
+            }
+            first_energy.get_or_insert_with(|| residual.iter().zip(&self.pivots).map(per_pivot).sum::<f64>());
+            residual
+                .iter_mut()
+                .zip(&self.pivots)
+                .for_each(|(value, &pivot)| *value = if pivot < NOTHING { 0.0 } else { *value / pivot });
+            for (j, column) in columns.clone().rev() {
+                // Just-written neighbours are read one by one: a vector load would wait for them to reach the cache.
+                let (near, far) = (j + 1..simd::padded(j + 1), simd::padded(j + 1)..);
+                let beyond = simd::dot_on(cpu, &column[far.clone()], &residual[far]);
+                residual[j] = near.rev().fold(residual[j] - beyond, |value, i| value - column[i] * residual[i]);
+            }
+            for j in 0..self.size {
+                solution[j] += residual[j];
+                residual[j] *= self.prior[j] - prior[j];
+            }
+        }
+    }
+}

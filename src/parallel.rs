@@ -1,0 +1,198 @@
+//! Threads that live as long as one call, and keep its results independent of their number.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock, mpsc};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
+
+use crate::error::{Error, Result};
+
+/// Work is counted in values read from memory. Below this much, waking a thread costs more than it saves.
+const WORK_PER_THREAD: f64 = 200_000.0;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The caller's hook, polled on the caller's thread. An error from it ends the call.
+pub type Interrupt<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
+/// The calling thread and the helpers that it starts on first need. There is no global pool, which `fork` would break.
+pub struct Team<'a> {
+    /// `None` is [`default_threads`].
+    threads: Option<usize>,
+    helpers: OnceLock<Option<ThreadPool>>,
+    caller: ThreadId,
+    interrupt: Interrupt<'a>,
+    last_poll: Mutex<Option<Instant>>,
+    failed: AtomicBool,
+}
+
+/// `OMP_NUM_THREADS`, which joblib and Dask set in their workers to prevent oversubscription, or else every core.
+fn default_threads() -> usize {
+    let limit = std::env::var("OMP_NUM_THREADS").ok().and_then(|text| text.split(',').next()?.trim().parse().ok());
+    limit.filter(|&limit| limit > 0).unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from))
+}
+
+impl<'a> Team<'a> {
+    pub fn new(threads: Option<usize>, interrupt: Interrupt<'a>) -> Self {
+        let (helpers, last_poll, failed) = Default::default();
+        Self { threads, helpers, caller: thread::current().id(), interrupt, last_poll, failed }
+    }
+
+    /// Long loops call this every millisecond or so, on any thread, to learn that they should stop.
+    pub fn checkpoint(&self) -> Result<()> {
+        if self.failed.load(Ordering::Relaxed) {
+            return Err(Error::Abandoned);
+        }
+        if thread::current().id() == self.caller {
+            let mut last_poll = self.last_poll.lock().expect("only the caller locks this");
+            if last_poll.get_or_insert_with(Instant::now).elapsed() > POLL_INTERVAL {
+                *last_poll = None;
+                (self.interrupt)()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// How many threads `work` can keep busy.
+    pub fn useful_threads(work: f64) -> usize {
+        (work / WORK_PER_THREAD) as usize
+    }
+
+    /// Runs `prepare` for each task on up to `most_threads` threads, and `commit` for each in task order, one at a time.
+    ///
+    /// A thread commits what it prepared, so the data is still in its cache. This one shape is both an ordered sum
+    /// (prepare a shard's sums, add them) and a pipeline (gather the next rows while another thread steps).
+    pub fn in_order<S: Default>(
+        &self,
+        tasks: usize,
+        most_threads: usize,
+        prepare: impl Fn(&mut S, usize) -> Result<()> + Sync,
+        commit: impl FnMut(&mut S) -> Result<()> + Send,
+    ) -> Result<()> {
+        let (next, turn, commit) = (AtomicUsize::new(0), AtomicUsize::new(0), Mutex::new(commit));
+        let first_error = Mutex::new(None);
+        let take_tasks = || {
+            let _guard = FailOnPanic(&self.failed);
+            let mut scratch = S::default();
+            loop {
+                let task = next.fetch_add(1, Ordering::Relaxed);
+                if task >= tasks {
+                    return Ok(());
+                }
+                prepare(&mut scratch, task)?;
+                self.wait_until(|| turn.load(Ordering::Acquire) == task)?;
+                commit.lock().map_err(|_| Error::Abandoned)?(&mut scratch)?;
+                turn.store(task + 1, Ordering::Release);
+                self.checkpoint()?;
+            }
+        };
+        let record = |outcome: Result<()>| {
+            if let Err(error) = outcome {
+                first_error.lock().expect("nothing panics under this lock").get_or_insert(error);
+                self.failed.store(true, Ordering::Relaxed);
+            }
+        };
+        let wanted = most_threads.min(tasks);
+        match (wanted > 1).then(|| self.helpers()).flatten() {
+            None => record(take_tasks()),
+            Some(pool) => pool.in_place_scope(|scope| {
+                for _ in 0..pool.current_num_threads().min(wanted - 1) {
+                    scope.spawn(|_| record(take_tasks()));
+                }
+                // The caller keeps listening for Ctrl-C while the helpers finish.
+                record(take_tasks().and_then(|()| self.wait_until(|| turn.load(Ordering::Acquire) == tasks)));
+            }),
+        }
+        self.failed.store(false, Ordering::Relaxed);
+        first_error.into_inner().expect("nothing panics under this lock").map_or(Ok(()), Err)
+    }
+
+    /// Runs a library call that has no checkpoints. A long one gets its own thread, which Ctrl-C leaves to finish alone.
+    pub fn uninterruptible<T: Send + 'static>(&self, work: f64, job: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+        const A_TENTH_OF_A_SECOND: f64 = 3e8;
+        if work < A_TENTH_OF_A_SECOND {
+            return Ok(job());
+        }
+        let (done, finished) = mpsc::channel::<()>();
+        let worker = thread::Builder::new().spawn(move || (job(), drop(done)).0);
+        let worker = worker.map_err(|error| Error::TooLarge(format!("cannot start a thread: {error}")))?;
+        while finished.recv_timeout(POLL_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+            self.checkpoint()?;
+        }
+        Ok(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    }
+
+    /// `None` when there is one thread, or the system refuses more.
+    fn helpers(&self) -> Option<&ThreadPool> {
+        const MOST_THREADS: usize = 256;
+        let start = || {
+            let helpers = self.threads.unwrap_or_else(default_threads).clamp(1, MOST_THREADS) - 1;
+            (helpers > 0).then(|| ThreadPoolBuilder::new().num_threads(helpers).build().ok()).flatten()
+        };
+        self.helpers.get_or_init(start).as_ref()
+    }
+
+    /// Turns come microseconds apart, so spin first. Then give way, in case the thread we wait for has no core.
+    fn wait_until(&self, ready: impl Fn() -> bool) -> Result<()> {
+        for attempt in 0u64.. {
+            if ready() {
+                break;
+            }
+            match attempt {
+                0..200 => std::hint::spin_loop(),
+                200..4000 => thread::yield_now(),
+                _ => thread::sleep(Duration::from_micros(50)),
+            }
+            if attempt >= 200 {
+                self.checkpoint()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Releases the threads that wait for a turn which a panicking thread will never pass on.
+struct FailOnPanic<'a>(&'a AtomicBool);
+
+impl Drop for FailOnPanic<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn committed(threads: usize, prepare: impl Fn(usize) -> Result<()> + Sync) -> Result<Vec<usize>> {
+        let mut order = vec![];
+        let prepare = |slot: &mut usize, task| prepare(task).map(|()| *slot = task);
+        Team::new(Some(threads), &|| Ok(())).in_order(100, threads, prepare, |slot| {
+            order.push(*slot);
+            Ok(())
+        })?;
+        Ok(order)
+    }
+
+    #[test]
+    fn commits_come_in_task_order() {
+        for threads in [1, 2, 7] {
+            assert_eq!(committed(threads, |_| Ok(())).unwrap(), (0..100).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn the_cause_of_a_failure_is_reported() {
+        let outcome = committed(4, |task| if task == 40 { Err(Error::Invalid("cause".into())) } else { Ok(()) });
+        assert_eq!(outcome.unwrap_err().to_string(), "cause");
+    }
+
+    #[test]
+    #[should_panic(expected = "a bug")]
+    fn a_panic_does_not_hang_the_others() {
+        let _ = committed(4, |task| if task == 40 { panic!("a bug") } else { Ok(()) });
+    }
+}

@@ -1,0 +1,179 @@
+//! The pass that every solver lives on: the loss and its gradient at one point, and its curvature on request.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::curvature::{Collector, Curvature, Moments};
+use super::{Additive, Pass, Shard, Sharding, TILE_VALUES};
+use crate::data::{Block, Centre, Matrix, Pick, Reading, Tile, Values};
+use crate::error::{Error, Result};
+use crate::loss::{Locals, Loss};
+use crate::simd::{self, Cpu, dispatch};
+use crate::theta::Theta;
+
+/// A typical row and target. Solvers work with `x - centre` and `y - target`, which only moves the intercept.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Origin {
+    pub centre: Centre,
+    pub target: f64,
+}
+
+impl Origin {
+    pub fn zero() -> Self {
+        Self { centre: Centre::origin(), target: 0.0 }
+    }
+
+    pub fn to_user_units(&self, theta: &Theta) -> Theta {
+        self.shifted(theta, 1.0)
+    }
+
+    pub fn to_centred(&self, theta: &Theta) -> Theta {
+        self.shifted(theta, -1.0)
+    }
+
+    fn shifted(&self, theta: &Theta, sign: f64) -> Theta {
+        let mut shifted = theta.clone();
+        for k in 0..theta.outputs() {
+            *shifted.intercept_mut(k) += sign * (self.target - simd::dot(self.centre.values(), theta.coef(k)));
+        }
+        shifted
+    }
+}
+
+/// A model to try on the rows.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Trial {
+    pub loss: Loss,
+    pub origin: Arc<Origin>,
+    pub theta: Theta,
+}
+
+/// A tile's margins and loss terms, the latter multiplied by the rows' weights.
+#[derive(Default)]
+pub struct Linearised {
+    pub targets: Vec<f64>,
+    pub weights: Vec<f64>,
+    pub margins: Vec<f64>,
+    pub terms: Locals,
+}
+
+impl Linearised {
+    /// Returns the weighted sum of the loss.
+    #[inline(always)]
+    pub fn compute<C: Cpu>(&mut self, cpu: C, trial: &Trial, block: &Block, pick: &Pick, tile: Tile) -> Result<f64> {
+        let (rows, theta) = (tile.rows(), &trial.theta);
+        self.targets.resize(rows, 0.0);
+        Values::F64(block.y).read(pick, &mut self.targets);
+        self.targets.iter_mut().for_each(|target| *target -= trial.origin.target);
+        self.margins.resize(theta.outputs() * rows, 0.0);
+        for (k, margins) in self.margins.chunks_exact_mut(rows).enumerate() {
+            tile.margins(cpu, theta.padded(k), theta.intercept(k), margins);
+        }
+        // A NaN or an infinity reaches the margin even through a coefficient of zero, so finding it costs no pass.
+        let finite = (simd::sum_on(cpu, &self.margins) + simd::sum_on(cpu, &self.targets)).is_finite();
+        if !finite {
+            (0..rows).try_for_each(|i| block.check_finite(pick.row(i)..pick.row(i) + 1))?;
+        }
+        trial.loss.at_rows(&self.targets, &self.margins, &mut self.terms);
+        block.read_weights(pick, 1.0, &mut self.weights);
+        if block.weights.is_some() {
+            weigh(&mut self.terms, &self.weights);
+        }
+        Ok(simd::sum_on(cpu, &self.terms.values))
+    }
+
+    #[inline(always)]
+    pub fn curvatures(&self, output: usize) -> &[f64] {
+        &self.terms.curvatures[output * self.targets.len()..][..self.targets.len()]
+    }
+
+    /// Replaces the first output's curvatures with the mean over the outputs.
+    #[inline(always)]
+    pub fn pool_curvatures(&mut self) {
+        let (rows, outputs) = (self.targets.len(), self.margins.len() / self.targets.len());
+        let (first, others) = self.terms.curvatures.split_at_mut(rows);
+        if outputs > 1 {
+            others.chunks_exact(rows).for_each(|other| first.iter_mut().zip(other).for_each(|(sum, h)| *sum += h));
+            first.iter_mut().for_each(|sum| *sum /= outputs as f64);
+        }
+    }
+}
+
+/// A weightless row adds nothing, even where its loss has overflowed.
+#[inline(always)]
+pub fn weigh(terms: &mut Locals, weights: &[f64]) {
+    for terms in [&mut terms.values, &mut terms.slopes, &mut terms.curvatures] {
+        for terms in terms.chunks_exact_mut(weights.len()) {
+            for (term, &weight) in terms.iter_mut().zip(weights) {
+                *term = if weight > 0.0 { *term * weight } else { 0.0 };
+            }
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Evaluate {
+    pub trial: Trial,
+    pub curvature: Option<Curvature>,
+    pub count_nonzeros: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Sums {
+    pub loss: f64,
+    pub gradient: Theta,
+    /// One for each output, or one for all, or none if no curvature was asked for.
+    pub moments: Vec<Moments>,
+    /// For each column, the weight of the rows where it is not zero.
+    pub nonzero_weight: Vec<f64>,
+}
+
+impl Additive for Sums {
+    fn add(&mut self, other: Self) {
+        self.loss += other.loss;
+        self.gradient.add_scaled(1.0, &other.gradient);
+        self.moments.iter_mut().zip(other.moments).for_each(|(own, other)| own.add(other));
+        simd::add_scaled(&mut self.nonzero_weight, 1.0, &other.nonzero_weight);
+    }
+}
+
+impl Pass for Evaluate {
+    type Sums = Sums;
+    const TAG: u8 = 1;
+
+    fn sharding(&self, x: &Matrix) -> Sharding {
+        let theta = &self.trial.theta;
+        let per_row = if self.trial.loss.is_regression() { 0.0 } else { 10.0 };
+        let work = (x.work() + per_row * x.rows() as f64) * theta.outputs().div_ceil(2) as f64;
+        match &self.curvature {
+            Some(curvature) => curvature.sharding(x, work, theta),
+            None => Sharding::contiguous(x, work, theta.values().len()),
+        }
+    }
+
+    fn sum(&self, shard: &Shard) -> Result<Sums> {
+        let (block, theta, centre) = (shard.block, &self.trial.theta, &self.trial.origin.centre);
+        let nonzero_weight = vec![0.0; if self.count_nonzeros { theta.columns() } else { 0 }];
+        let mut sums = Sums { loss: 0.0, gradient: theta.zeros_like(), moments: vec![], nonzero_weight };
+        let mut collector = self.curvature.as_ref().map(|curvature| Collector::new(curvature, shard, theta.outputs()));
+        let reading = if collector.is_some() { Reading::distinct(centre) } else { Reading::linear(centre) };
+        let mut rows_seen = Linearised::default();
+        shard.for_each_tile(reading, block.x.rows_holding(TILE_VALUES), |rows, tile| {
+            dispatch!(cpu => {
+                sums.loss += rows_seen.compute(cpu, &self.trial, block, &Pick::Run(rows.clone()), tile)?;
+                for (k, slopes) in rows_seen.terms.slopes.chunks_exact(tile.rows()).enumerate() {
+                    tile.accumulate(cpu, slopes, sums.gradient.padded_mut(k));
+                    *sums.gradient.intercept_mut(k) += simd::sum_on(cpu, slopes);
+                }
+                if self.count_nonzeros {
+                    tile.add_nonzero_weights(centre, &rows_seen.weights, &mut sums.nonzero_weight);
+                }
+                Ok::<_, Error>(())
+            })?;
+            collector.as_mut().map_or(Ok(()), |collector| collector.add(rows.start, tile, &mut rows_seen))
+        })?;
+        sums.moments = collector.map_or(vec![], Collector::finish);
+        Ok(sums)
+    }
+}

@@ -1,0 +1,147 @@
+//! One visit of all the rows, which joins data and loss into sums that add.
+//!
+//! Threads, blocks read from disk and Dask partitions are three ways to run the same [`Pass`].
+
+mod census;
+mod curvature;
+mod evaluate;
+mod fingerprint;
+mod probe;
+mod residuals;
+mod row_norms;
+mod source;
+
+use std::ops::Range;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use census::{Census, TakeCensus, Typical};
+pub use curvature::{Curvature, Detail, Moments};
+pub use evaluate::{Evaluate, Linearised, Origin, Trial, weigh};
+pub use fingerprint::{Checksum, Fingerprint};
+pub use probe::Probe;
+pub use residuals::ResidualSizes;
+pub use row_norms::RowNorms;
+pub use source::{Blocks, Source, Workers, add_answers, answer};
+
+use crate::data::{Block, Matrix, Pick, Reading, Scratch, Tile, runs};
+use crate::error::Result;
+use crate::parallel::Team;
+
+/// The size of a tile that stays in the L1 cache while the next one arrives.
+pub const TILE_VALUES: usize = 1536;
+
+pub trait Pass: Sync + Serialize + DeserializeOwned {
+    type Sums: Additive;
+    /// Names the pass in a request to a remote worker.
+    const TAG: u8;
+
+    fn sum(&self, shard: &Shard) -> Result<Self::Sums>;
+
+    fn sharding(&self, x: &Matrix) -> Sharding {
+        Sharding::contiguous(x, x.work(), 1)
+    }
+}
+
+pub trait Additive: Send + Serialize + DeserializeOwned {
+    fn add(&mut self, other: Self);
+
+    fn add_to(self, total: &mut Option<Self>) {
+        match total {
+            Some(total) => total.add(self),
+            None => *total = Some(self),
+        }
+    }
+}
+
+/// How a block is cut for threads. It depends on the shape alone, so any number of threads gives the same bits.
+#[derive(Clone, Copy)]
+pub struct Sharding {
+    shards: usize,
+    /// Runs of this many rows are dealt to the shards in turn.
+    run: usize,
+    most_threads: usize,
+}
+
+impl Sharding {
+    /// For a pass that costs `work` and whose sums hold `sums_len` values.
+    fn contiguous(x: &Matrix, work: f64, sums_len: usize) -> Self {
+        const LEAST_WORK: f64 = 1e5;
+        const WORK_PER_SUM: f64 = 48.0;
+        let worthwhile = (work / LEAST_WORK.max(WORK_PER_SUM * sums_len as f64)) as usize;
+        let shards = 1 << worthwhile.clamp(1, 256).ilog2();
+        let run = x.rows().div_ceil(shards).next_multiple_of(8).max(1);
+        // Each thread holds sums of its own. Together they stay a small part of X.
+        let affordable = ((x.entries() / 8).max(1 << 22) / sums_len).max(2);
+        Self { shards: x.rows().div_ceil(run), run, most_threads: Team::useful_threads(work).min(affordable) }
+    }
+}
+
+pub struct Shard<'a> {
+    pub block: &'a Block<'a>,
+    pub team: &'a Team<'a>,
+    index: usize,
+    sharding: Sharding,
+}
+
+impl Shard<'_> {
+    fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        runs(0..self.block.x.rows(), self.sharding.run).skip(self.index).step_by(self.sharding.shards)
+    }
+
+    /// Visits the shard in tiles of `tile_rows` rows.
+    fn for_each_tile(
+        &self,
+        reading: Reading,
+        tile_rows: usize,
+        mut visit: impl FnMut(Range<usize>, Tile) -> Result<()>,
+    ) -> Result<()> {
+        let mut scratch = Scratch::default();
+        self.runs().try_for_each(|run| {
+            for_each_tile(self.block.x, run, reading, tile_rows, &mut scratch, self.team, &mut visit)
+        })
+    }
+}
+
+/// Visits `rows` of `x` in tiles of `tile_rows` rows.
+pub fn for_each_tile(
+    x: &Matrix,
+    rows: Range<usize>,
+    reading: Reading,
+    tile_rows: usize,
+    scratch: &mut Scratch,
+    team: &Team,
+    mut visit: impl FnMut(Range<usize>, Tile) -> Result<()>,
+) -> Result<()> {
+    const ROWS_PER_CHECKPOINT: usize = 1024;
+    let mut unchecked = 0;
+    for run in runs(rows, x.shortest_run().next_multiple_of(tile_rows)) {
+        let tile = x.tile(Pick::Run(run.clone()), reading, scratch)?;
+        for part in runs(0..run.len(), tile_rows) {
+            visit(run.start + part.start..run.start + part.end, tile.slice(part))?;
+        }
+        // Few rows to a tile means wide ones.
+        unchecked += run.len().max(64);
+        if unchecked >= 4 * ROWS_PER_CHECKPOINT {
+            unchecked = 0;
+            team.checkpoint()?;
+        }
+    }
+    Ok(())
+}
+
+/// Runs a pass over one block. `None` if it has no rows.
+pub fn over_block<P: Pass>(pass: &P, block: &Block, team: &Team) -> Result<Option<P::Sums>> {
+    let (sharding, mut total) = (pass.sharding(block.x), None);
+    let sum_shard = |sums: &mut Option<P::Sums>, index| {
+        pass.sum(&Shard { block, team, index, sharding }).map(|found| *sums = Some(found))
+    };
+    let add_shard = |sums: &mut Option<P::Sums>| {
+        sums.take().into_iter().for_each(|sums| sums.add_to(&mut total));
+        Ok(())
+    };
+    team.in_order(sharding.shards, sharding.most_threads, sum_shard, add_shard)
+        .map_err(|error| block.first_fault(error))?;
+    Ok(total)
+}

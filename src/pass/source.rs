@@ -1,0 +1,106 @@
+//! Where the rows are: in memory, in blocks that are read anew for each pass, or on other machines.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Additive, Evaluate, Pass, Probe, ResidualSizes, RowNorms, TakeCensus, over_block};
+use crate::data::Block;
+use crate::error::{Error, Result};
+use crate::parallel::Team;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub trait Blocks {
+    /// Shows every block to `visit`, the same rows each time.
+    fn for_each(&self, visit: &mut (dyn FnMut(&Block) -> Result<()> + Send)) -> Result<()>;
+}
+
+pub trait Workers {
+    /// Has each partition [`answer`] the request, and combines what they say with [`add_answers`].
+    fn ask(&self, request: Vec<u8>) -> Result<Vec<u8>>;
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Memory(&'a Block<'a>),
+    Blocks(&'a (dyn Blocks + Sync)),
+    Workers(&'a (dyn Workers + Sync)),
+}
+
+impl Source<'_> {
+    pub fn run<P: Pass>(self, pass: &P, team: &Team) -> Result<P::Sums> {
+        let mut total = None;
+        if let Self::Workers(workers) = self {
+            total = decode(&workers.ask(encode(&(P::TAG, VERSION, pass)))?)?;
+        } else {
+            self.for_each_block(|block| {
+                over_block(pass, block, team)?.into_iter().for_each(|sums| sums.add_to(&mut total));
+                Ok(())
+            })?;
+        }
+        total.ok_or_else(|| Error::Invalid("there are no rows to fit".into()))
+    }
+
+    pub fn for_each_block(self, mut visit: impl FnMut(&Block) -> Result<()> + Send) -> Result<()> {
+        match self {
+            Self::Memory(block) => visit(block),
+            Self::Blocks(blocks) => {
+                let mut earlier_rows = 0;
+                blocks.for_each(&mut |block| {
+                    visit(block).map_err(|error| error.after_rows(earlier_rows))?;
+                    earlier_rows += block.x.rows();
+                    Ok(())
+                })
+            }
+            Self::Workers(_) => Err(Error::Invalid("rows on other machines need method=\"batch\"".into())),
+        }
+    }
+}
+
+/// Evaluates `$body` with `$P` naming the pass whose tag is `$tag`.
+macro_rules! with_pass {
+    ($tag:expr, $P:ident => $body:expr) => {
+        with_pass!($tag, $P => $body, TakeCensus Evaluate Probe ResidualSizes RowNorms)
+    };
+    ($tag:expr, $P:ident => $body:expr, $($pass:ident)*) => {
+        match $tag {
+            $($pass::TAG => {
+                type $P = $pass;
+                $body
+            })*
+            _ => Err(version_mismatch()),
+        }
+    };
+}
+
+/// A worker's side of a pass: the sums of one partition.
+pub fn answer(request: &[u8], block: &Block, team: &Team) -> Result<Vec<u8>> {
+    let ((tag, VERSION), pass) = postcard::take_from_bytes::<(u8, &str)>(request).map_err(|_| version_mismatch())?
+    else {
+        return Err(version_mismatch());
+    };
+    with_pass!(tag, P => Ok(encode(&over_block(&decode::<P>(pass)?, block, team)?)))
+}
+
+/// Adds answers to the request that starts with the byte `tag`.
+pub fn add_answers(tag: u8, answers: &[&[u8]]) -> Result<Vec<u8>> {
+    with_pass!(tag, P => {
+        let mut total = None;
+        for answer in answers {
+            decode::<Option<<P as Pass>::Sums>>(answer)?.into_iter().for_each(|sums| sums.add_to(&mut total));
+        }
+        Ok(encode(&total))
+    })
+}
+
+fn encode(message: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(message).expect("plain data always serialises")
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(|_| version_mismatch())
+}
+
+fn version_mismatch() -> Error {
+    Error::Invalid("a worker's message is unreadable: install the same version of gdrs on every machine".into())
+}

@@ -1,0 +1,159 @@
+//! Borrows NumPy's memory. Whatever cannot be read in place gives `None`, and the Python layer converts it.
+
+use std::ffi::c_char;
+
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::data::{Block, Csr, Dense, Indices, Matrix, Storage, Values};
+use crate::error::Result;
+
+/// An aligned array in this machine's byte order. Subclasses such as masked arrays mean more than their memory says.
+#[derive(Clone, Copy)]
+struct Array<'a> {
+    data: *const c_char,
+    kind: u8,
+    item_size: usize,
+    shape: &'a [usize],
+    strides: &'a [isize],
+}
+
+impl<'a> Array<'a> {
+    fn of(object: &'a Bound<PyAny>) -> Option<Self> {
+        let array = object.cast::<PyUntypedArray>().ok()?;
+        let dtype = array.dtype();
+        let is_plain = object.get_type().is(object.py().get_type::<PyUntypedArray>());
+        if !(is_plain && array.is_aligned() && dtype.is_native_byteorder() != Some(false)) {
+            return None;
+        }
+        // SAFETY: `array` is a live NumPy array, so its header can be read.
+        let data = unsafe { (*array.as_array_ptr()).fields.data };
+        Some(Self {
+            data,
+            kind: dtype.kind(),
+            item_size: dtype.itemsize(),
+            shape: array.shape(),
+            strides: array.strides(),
+        })
+    }
+
+    /// The step along `axis` in items, if it is a forward one. An axis of one item can have any step: `usual`.
+    fn step(self, axis: usize, usual: usize) -> Option<usize> {
+        let bytes =
+            usize::try_from(self.strides[axis]).ok().filter(|bytes| self.item_size > 0 && bytes % self.item_size == 0);
+        if self.shape[axis] <= 1 || self.shape.contains(&0) { Some(usual) } else { Some(bytes? / self.item_size) }
+    }
+
+    /// `len` items from `start`, which must lie between the array's first item and its last.
+    fn values(self, start: usize, len: usize) -> Option<Values<'a>> {
+        fn slice<'a, T>(data: *const c_char, start: usize, len: usize) -> &'a [T] {
+            // SAFETY: `T` is the array's item type and the array is aligned. The callers take `start` and `len` from
+            // its shape and forward strides, so the items lie in one allocation, which lives as long as the array is
+            // borrowed. Another Python thread could write to it meanwhile, as with any NumPy routine that releases the
+            // GIL; that changes values, and no value is used as an index without a check.
+            if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(data.cast::<T>().add(start), len) } }
+        }
+        Some(match (self.kind, self.item_size) {
+            (b'f', 8) => Values::F64(slice(self.data, start, len)),
+            (b'f', 4) => Values::F32(slice(self.data, start, len)),
+            (b'i', 8) => Values::I64(slice(self.data, start, len)),
+            (b'i', 4) => Values::I32(slice(self.data, start, len)),
+            (b'u' | b'b', 1) => Values::U8(slice(self.data, start, len)),
+            _ => return None,
+        })
+    }
+
+    fn vector(self) -> Option<Values<'a>> {
+        (self.shape.len() == 1 && self.step(0, 1)? == 1).then(|| self.values(0, self.shape[0]))?
+    }
+
+    fn indices(self) -> Option<Indices<'a>> {
+        match self.vector()? {
+            Values::I32(indices) => Some(Indices::I32(indices)),
+            Values::I64(indices) => Some(Indices::I64(indices)),
+            _ => None,
+        }
+    }
+
+    fn dense(self) -> Option<(usize, usize, Storage<'a>)> {
+        let &[rows, columns] = self.shape else { return None };
+        let (down, across) = (self.step(0, columns)?, self.step(1, 1)?);
+        let dense = if across == 1 && down >= columns {
+            Dense::Rows {
+                values: self.values(0, rows.checked_sub(1).map_or(0, |last| last * down + columns))?,
+                stride: down,
+            }
+        } else if down == 1 && across >= rows {
+            Dense::Columns((0..columns).map(|j| self.values(j * across, rows)).collect::<Option<_>>()?)
+        } else {
+            return None;
+        };
+        Some((rows, columns, Storage::Dense(dense)))
+    }
+}
+
+/// Whether a 1-D or 2-D array can be read as it is.
+#[pyfunction]
+pub fn reads_in_place(array: &Bound<PyAny>) -> bool {
+    Array::of(array).is_some_and(|array| array.vector().is_some() || array.dense().is_some())
+}
+
+/// `x` is a 2-D array, or one of the tuples `Columns(arrays, shape)` and `Csr(data, indices, indptr, shape)`.
+pub fn matrix<'a>(x: &'a Bound<PyAny>, parts: &'a Parts) -> Option<Result<Matrix<'a>>> {
+    let (rows, columns, storage) = match parts {
+        Parts::Whole => Array::of(x)?.dense()?,
+        Parts::Columns(arrays, (rows, columns)) => (
+            *rows,
+            *columns,
+            Storage::Dense(Dense::Columns(
+                arrays.iter().map(|array| Array::of(array)?.vector()).collect::<Option<_>>()?,
+            )),
+        ),
+        Parts::Csr(data, indices, indptr, (rows, columns)) => {
+            let (values, indices, indptr) =
+                (Array::of(data)?.vector()?, Array::of(indices)?.indices()?, Array::of(indptr)?.indices()?);
+            (*rows, *columns, Storage::Sparse(Csr { values, indices, indptr }))
+        }
+    };
+    Some(Matrix::new(rows, columns, storage))
+}
+
+/// Keeps the arrays inside a tuple alive while they are borrowed.
+pub enum Parts<'py> {
+    Whole,
+    Columns(Vec<Bound<'py, PyAny>>, (usize, usize)),
+    Csr(Bound<'py, PyAny>, Bound<'py, PyAny>, Bound<'py, PyAny>, (usize, usize)),
+}
+
+impl<'py> Parts<'py> {
+    pub fn of(x: &Bound<'py, PyAny>) -> Self {
+        if !x.is_instance_of::<PyTuple>() {
+            return Self::Whole;
+        }
+        let csr = x.extract().map(|(data, indices, indptr, shape)| Self::Csr(data, indices, indptr, shape));
+        csr.or_else(|_: PyErr| x.extract().map(|(arrays, shape)| Self::Columns(arrays, shape))).unwrap_or(Self::Whole)
+    }
+}
+
+pub fn floats<'a>(object: &'a Bound<PyAny>) -> Option<&'a [f64]> {
+    if let Values::F64(values) = Array::of(object)?.vector()? { Some(values) } else { None }
+}
+
+/// `(X, y, weights)`.
+pub type Rows<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>, Option<Bound<'py, PyAny>>);
+
+/// Calls `visit` with the rows, unless they cannot be read in place.
+pub fn with_block<T>((x, y, weights): &Rows, visit: impl FnOnce(Result<Block>) -> T) -> Option<T> {
+    let weights = weights.as_ref().map_or(Some(None), |weights| floats(weights).map(Some))?;
+    let (y, parts) = (floats(y)?, Parts::of(x));
+    Some(match matrix(x, &parts)? {
+        Ok(x) => visit(Block::new(&x, y, weights)),
+        Err(error) => visit(Err(error)),
+    })
+}
+
+pub fn unconverted() -> PyErr {
+    PyTypeError::new_err("the arrays were not converted to a form that can be read in place")
+}

@@ -1,0 +1,150 @@
+//! `fit`, from rows in memory, from a Python source of blocks, or from remote workers.
+
+use std::sync::Mutex;
+
+use numpy::{IntoPyArray, PyArray1};
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use super::arrays::{Rows, floats, unconverted, with_block};
+use super::model::Model;
+use super::settings::Settings;
+use super::{attached, detached};
+use crate::data::{Block, check_weights};
+use crate::descent::{self, Ending, Epoch};
+use crate::error::{Error, Result};
+use crate::online;
+use crate::parallel::Team;
+use crate::pass::{self, Additive, Blocks, Checksum, Fingerprint, Source, Workers};
+use crate::theta::Theta;
+
+type Outcome = (Model, Vec<f64>, Option<f64>, &'static str);
+
+/// Give one of `rows`, `open_blocks` and `ask_workers`.
+#[pyfunction]
+#[pyo3(signature = (settings, start, observer, *, rows=None, open_blocks=None, ask_workers=None))]
+pub fn fit(
+    py: Python,
+    settings: &Settings,
+    start: Option<(Bound<PyAny>, Vec<f64>)>,
+    observer: Option<Py<PyAny>>,
+    rows: Option<Rows>,
+    open_blocks: Option<Py<PyAny>>,
+    ask_workers: Option<Py<PyAny>>,
+) -> PyResult<Outcome> {
+    let start = start
+        .map(|(coef, intercepts)| floats(&coef).map(|coef| Theta::new(coef, &intercepts)).ok_or_else(unconverted))
+        .transpose()?;
+    let run = |source: Source, team: &Team| -> Result<Outcome> {
+        let mut observe = observer.as_ref().map(|observer| {
+            |epoch: &Epoch, theta: &Theta| {
+                Ok(Python::attach(|py| {
+                    let state = (
+                        epoch.objective,
+                        epoch.gap,
+                        theta.all_coef().into_pyarray(py),
+                        theta.intercepts().into_pyarray(py),
+                    );
+                    observer.bind(py).call1(state)?.is_truthy()
+                })?)
+            }
+        });
+        let fitted = descent::fit(source, team, &settings.core, start, observe.as_mut().map(|observe| observe as _))?;
+        let (loss_curve, gap) = (fitted.loss_curve.clone(), fitted.gap);
+        let ending = match fitted.ending {
+            Ending::Converged => "converged",
+            Ending::OutOfEpochs => "out of epochs",
+            Ending::Stalled => "stalled",
+            Ending::Requested => "requested",
+        };
+        Ok((online::Model::after(fitted, &settings.core).into(), loss_curve, gap, ending))
+    };
+    match (rows, open_blocks, ask_workers) {
+        (Some(rows), ..) => {
+            with_block(&rows, |block| detached(py, settings.threads, |team| run(Source::Memory(&block?), team)))
+                .ok_or_else(unconverted)?
+        }
+        (_, Some(open), _) => detached(py, settings.threads, |team| {
+            run(Source::Blocks(&PythonBlocks { open, team, first_pass: Mutex::default() }), team)
+        }),
+        (.., Some(ask)) => detached(py, settings.threads, |team| run(Source::Workers(&PythonWorkers(ask)), team)),
+        _ => Err(unconverted()),
+    }
+}
+
+struct PythonBlocks<'a> {
+    open: Py<PyAny>,
+    team: &'a Team<'a>,
+    /// How many rows the first pass had, and their checksum.
+    first_pass: Mutex<Option<(usize, Option<Checksum>)>>,
+}
+
+impl Blocks for PythonBlocks<'_> {
+    fn for_each(&self, visit: &mut (dyn FnMut(&Block) -> Result<()> + Send)) -> Result<()> {
+        let (mut rows, mut checksum, mut fingerprint) = (0, None, None);
+        Python::attach(|py| {
+            for item in self.open.bind(py).call0()?.try_iter()? {
+                let visited = with_block(&item?.extract()?, |block| {
+                    py.detach(|| {
+                        let block = block.map_err(|error| error.after_rows(rows))?;
+                        visit(&block)?;
+                        let fingerprint = fingerprint.get_or_insert_with(|| Fingerprint::new(block.x.columns()));
+                        pass::over_block(fingerprint, &block, self.team)?
+                            .into_iter()
+                            .for_each(|sum| sum.add_to(&mut checksum));
+                        rows += block.x.rows();
+                        Ok::<_, Error>(())
+                    })
+                });
+                visited.ok_or_else(unconverted)??;
+                py.check_signals()?;
+            }
+            Ok::<_, Error>(())
+        })?;
+        let first = *self.first_pass.lock().expect("passes do not overlap").get_or_insert((rows, checksum));
+        let change = match first {
+            _ if first == (rows, checksum) => return Ok(()),
+            (first_rows, _) if first_rows != rows => format!("{first_rows} rows in one pass and {rows} in a later one"),
+            _ => "different values in two passes".into(),
+        };
+        Err(Error::Invalid(format!("open_blocks() gave {change}: each call must start anew and give the same rows")))
+    }
+}
+
+struct PythonWorkers(Py<PyAny>);
+
+impl Workers for PythonWorkers {
+    fn ask(&self, request: Vec<u8>) -> Result<Vec<u8>> {
+        let ask = |py: Python| -> PyResult<_> {
+            Ok(self.0.bind(py).call1((PyBytes::new(py, &request),))?.extract::<&[u8]>()?.to_vec())
+        };
+        Ok(Python::attach(ask)?)
+    }
+}
+
+/// One partition's sums for a pass. Its rows are numbered from `first_row` in an error.
+#[pyfunction]
+pub fn answer(py: Python, request: &[u8], rows: Rows, first_row: usize, threads: Option<usize>) -> PyResult<Vec<u8>> {
+    let answer = |block: Result<Block>, team: &Team| pass::answer(request, &block?, team);
+    with_block(&rows, |block| {
+        detached(py, threads, |team| answer(block, team).map_err(|error| error.after_rows(first_row)))
+    })
+    .ok_or_else(unconverted)?
+}
+
+#[pyfunction]
+pub fn add_answers(tag: u8, answers: Vec<Bound<PyBytes>>) -> PyResult<Vec<u8>> {
+    attached(|_| pass::add_answers(tag, &answers.iter().map(|answer| answer.as_bytes()).collect::<Vec<_>>()))
+}
+
+#[pyfunction]
+pub fn aged_weights<'py>(
+    weights: Bound<'py, PyAny>,
+    half_life: f64,
+    later_rows: usize,
+) -> PyResult<Bound<'py, PyArray1<f64>>> {
+    let mut aged = floats(&weights).ok_or_else(unconverted)?.to_vec();
+    check_weights(&aged)?;
+    online::age(&mut aged, half_life, later_rows);
+    Ok(aged.into_pyarray(weights.py()))
+}

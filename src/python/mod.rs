@@ -1,0 +1,72 @@
+//! The `gdrs._core` module. It converts, releases the GIL, calls the core and maps errors; `_core.pyi` describes it.
+
+mod arrays;
+mod fit;
+mod model;
+mod settings;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+use crate::error::{Error, Result};
+use crate::parallel::Team;
+
+pyo3::import_exception!(gdrs._errors, DivergenceError);
+pyo3::import_exception!(gdrs._errors, TooLargeError);
+
+#[pymodule]
+mod _core {
+    #[pymodule_export]
+    use super::arrays::reads_in_place;
+    #[pymodule_export]
+    use super::fit::{add_answers, aged_weights, answer, fit};
+    #[pymodule_export]
+    use super::{model::Model, settings::Settings};
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        match error {
+            Error::BadCell { .. } | Error::Invalid(_) => PyValueError::new_err(message),
+            Error::TooLarge(_) => TooLargeError::new_err(message),
+            Error::Diverged { safe_rate, loss_curve, .. } => DivergenceError::new_err((message, loss_curve, safe_rate)),
+            Error::Caller(error) => error.downcast().map_or_else(|_| PyRuntimeError::new_err(message), |error| *error),
+            Error::Abandoned => PyRuntimeError::new_err(message),
+        }
+    }
+}
+
+impl From<PyErr> for Error {
+    fn from(error: PyErr) -> Self {
+        Self::Caller(Box::new(error))
+    }
+}
+
+/// Runs `work` with the GIL released, on a team that answers Ctrl-C.
+fn detached<T: Send>(py: Python, threads: Option<usize>, work: impl FnOnce(&Team) -> Result<T> + Send) -> PyResult<T> {
+    let check_signals = || Ok(Python::attach(|py| py.check_signals())?);
+    py.detach(|| without_panics(|| work(&Team::new(threads, &check_signals))))
+}
+
+/// Runs `work` that is over sooner than the GIL could be released and taken back.
+fn attached<T>(work: impl FnOnce(&Team) -> Result<T>) -> PyResult<T> {
+    without_panics(|| work(&Team::new(Some(1), &|| Ok(()))))
+}
+
+/// PyO3 would raise a panic as a `BaseException`, which `except Exception` does not catch.
+fn without_panics<T>(work: impl FnOnce() -> Result<T>) -> PyResult<T> {
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(outcome) => Ok(outcome?),
+        Err(panic) => {
+            let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(PyRuntimeError::new_err(format!("a bug in gdrs, please report it: {}", cause.unwrap_or("no message"))))
+        }
+    }
+}

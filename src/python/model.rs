@@ -1,0 +1,251 @@
+//! A model that Python threads can share. Readers see it before or after an update, and updates take turns.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use numpy::{IntoPyArray, PyArray1, PyArrayMethods};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::sync::MutexExt;
+
+use super::arrays::{Parts, floats, matrix, unconverted, with_block};
+use super::settings::{Settings, loss};
+use super::{attached, detached};
+use crate::data::Block;
+use crate::error::{Error, Result};
+use crate::loss::Loss;
+use crate::online::{self, Kind};
+use crate::parallel::Team;
+use crate::predict::{Output, predict};
+use crate::theta::Theta;
+
+const KINDS: [(&str, Kind); 3] = [("textbook", Kind::Textbook), ("newton", Kind::Newton), ("adaptive", Kind::Adaptive)];
+/// Less work than this takes some microseconds, and is done without releasing the GIL.
+const BRIEF: f64 = 1e5;
+
+type Vector<'py> = Bound<'py, PyArray1<f64>>;
+
+#[pyclass(frozen, module = "gdrs._core")]
+pub struct Model {
+    /// Held only for moments, and never while Python code runs.
+    current: Mutex<Current>,
+    /// Held for the whole of an update.
+    updating: Mutex<()>,
+}
+
+struct Current {
+    model: Arc<online::Model>,
+    /// The arrays behind `coef_` and `intercept_`, if they were asked for since the last update. The user may edit them.
+    lent: Option<[Py<PyArray1<f64>>; 2]>,
+}
+
+impl From<online::Model> for Model {
+    fn from(model: online::Model) -> Self {
+        Self { current: Mutex::new(Current { model: Arc::new(model), lent: None }), updating: Mutex::new(()) }
+    }
+}
+
+impl Model {
+    /// The current state, with any edits to the lent arrays taken in.
+    fn current(&self, py: Python) -> PyResult<MutexGuard<'_, Current>> {
+        let mut current = self.lock(py);
+        let Current { model, lent: Some([coef, intercepts]) } = &mut *current else { return Ok(current) };
+        let (coef, intercepts) = (coef.bind(py).as_any(), intercepts.bind(py).as_any());
+        let (coef, intercepts, theta) =
+            (floats(coef).ok_or_else(unconverted)?, floats(intercepts).ok_or_else(unconverted)?, model.theta());
+        let is_same = |(k, coef): (usize, &[f64])| {
+            theta.intercept(k) == intercepts[k]
+                && bytemuck::cast_slice::<_, u8>(coef) == bytemuck::cast_slice::<_, u8>(theta.coef(k))
+        };
+        if !coef.chunks_exact(theta.columns()).enumerate().all(is_same) {
+            let edited = Theta::new(coef, intercepts);
+            if !edited.is_finite() {
+                return Err(PyValueError::new_err("coef_ or intercept_ contains NaN or an infinite value"));
+            }
+            Arc::make_mut(model).assign(edited);
+        }
+        Ok(current)
+    }
+
+    fn lock(&self, py: Python) -> MutexGuard<'_, Current> {
+        self.current.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn learn_block(&self, py: Python, block: &Block, settings: &Settings) -> PyResult<()> {
+        let _turn = self.updating.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.current(py)?;
+        if current.model.learns_quickly(block, &settings.core) {
+            attached(|team| Arc::make_mut(&mut current.model).learn(block, &settings.core, team))?;
+        } else {
+            let before = current.model.clone();
+            drop(current);
+            let learn = |team: &Team| {
+                let mut copy = online::Model::clone(&before);
+                copy.learn(block, &settings.core, team).map(|()| Arc::new(copy))
+            };
+            let is_brief =
+                settings.core.fixed_rate.is_some() && block.x.work() + (before.theta().values().len() as f64) < BRIEF;
+            let after = if is_brief { attached(learn) } else { detached(py, settings.threads, learn) }?;
+            // A Ctrl-C that came since the last checkpoint must find the model as it was.
+            py.check_signals()?;
+            current = self.lock(py);
+            current.model = after;
+        }
+        current.lent = None;
+        Ok(())
+    }
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(columns: usize, settings: &Settings) -> PyResult<Self> {
+        attached(|_| online::Model::new(columns, &settings.core)).map(Self::from)
+    }
+
+    /// `None` if `x` has to be converted first, or has other columns than the model.
+    fn predict<'py>(&self, x: &Bound<'py, PyAny>, output: u8, threads: Option<usize>) -> PyResult<Option<Vector<'py>>> {
+        let (py, parts) = (x.py(), Parts::of(x));
+        let model = self.current(py)?.model.clone();
+        let theta = model.theta();
+        let Some(Ok(x)) = matrix(x, &parts).filter(|x| x.as_ref().is_ok_and(|x| x.columns() == theta.columns())) else {
+            return matrix(x, &parts)
+                .filter(|_| !matches!(parts, Parts::Whole))
+                .transpose()
+                .map(|_| None)
+                .map_err(Into::into);
+        };
+        let output =
+            [Output::Margins, Output::Class, Output::Probabilities, Output::LogProbabilities][usize::from(output & 3)];
+        let len = x.rows().saturating_mul(output.width(theta.outputs()));
+        if x.work() * (theta.outputs() as f64) < BRIEF {
+            let mut out = vec![0.0; len];
+            attached(|team| predict(&x, theta, output, &mut out, team))?;
+            return Ok(Some(PyArray1::from_slice(py, &out)));
+        }
+        // NumPy's own allocation gets huge pages, and fails with a `MemoryError`.
+        let out: Vector = py.import("numpy")?.call_method1("empty", (len,))?.cast_into()?;
+        let mut writable = out.readwrite();
+        let values = writable.as_slice_mut()?;
+        detached(py, threads, |team| predict(&x, theta, output, values, team))?;
+        Ok(Some(out))
+    }
+
+    /// `False`, with nothing learned, if the rows have to be converted first, or have other columns than the model.
+    fn learn<'py>(
+        &self,
+        x: Bound<'py, PyAny>,
+        y: Bound<'py, PyAny>,
+        weights: Option<Bound<'py, PyAny>>,
+        settings: &Settings,
+    ) -> PyResult<bool> {
+        let py = x.py();
+        let learn = |block: Result<Block>| -> PyResult<bool> {
+            let block = block?;
+            let fits = block.x.columns() == self.columns(py);
+            fits.then(|| self.learn_block(py, &block, settings)).transpose().map(|learned| learned.is_some())
+        };
+        with_block(&(x, y, weights), learn).unwrap_or(Ok(false))
+    }
+
+    /// The flat coefficients and the intercepts. Edits to them count until the next update.
+    fn parameters<'py>(&self, py: Python<'py>) -> (Vector<'py>, Vector<'py>) {
+        loop {
+            let model = match &*self.lock(py) {
+                Current { lent: Some([coef, intercepts]), .. } => {
+                    return (coef.bind(py).clone(), intercepts.bind(py).clone());
+                }
+                Current { model, .. } => model.clone(),
+            };
+            // Allocating Python objects can run any code, so it is not done under the lock.
+            let arrays =
+                [model.theta().all_coef(), model.theta().intercepts()].map(|values| values.into_pyarray(py).unbind());
+            let mut current = self.lock(py);
+            if Arc::ptr_eq(&model, &current.model) {
+                current.lent.get_or_insert(arrays);
+            }
+        }
+    }
+
+    /// Replaces the coefficients or the intercepts, as an update.
+    fn assign(&self, py: Python, coef: Option<Bound<PyAny>>, intercepts: Option<Vec<f64>>) -> PyResult<()> {
+        let _turn = self.updating.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
+        // Edits that are not finite are dropped, since this may be the call that mends them.
+        let mut current = self.current(py).unwrap_or_else(|_| self.lock(py));
+        let theta = current.model.theta();
+        let coef = coef
+            .as_ref()
+            .map_or(Some(theta.all_coef()), |coef| floats(coef).map(<[f64]>::to_vec))
+            .ok_or_else(unconverted)?;
+        let intercepts = intercepts.unwrap_or_else(|| theta.intercepts());
+        if (coef.len(), intercepts.len()) != (theta.outputs() * theta.columns(), theta.outputs()) {
+            return Err(unconverted());
+        }
+        Arc::make_mut(&mut current.model).assign(Theta::new(&coef, &intercepts));
+        current.lent = None;
+        Ok(())
+    }
+
+    #[getter]
+    fn columns(&self, py: Python) -> usize {
+        self.lock(py).model.theta().columns()
+    }
+
+    #[getter]
+    fn rows_seen(&self, py: Python) -> u64 {
+        self.lock(py).model.tally.rows as u64
+    }
+
+    #[getter]
+    fn online_loss(&self, py: Python) -> Option<f64> {
+        self.lock(py).model.tally.online_loss()
+    }
+
+    #[getter]
+    fn huber_delta(&self, py: Python) -> Option<f64> {
+        huber_delta(&self.lock(py).model)
+    }
+
+    /// The learner's kind, Huber's delta and the arrays, all of one moment.
+    #[allow(clippy::type_complexity)]
+    fn export<'py>(&self, py: Python<'py>) -> PyResult<(&'static str, Option<f64>, Vec<(&'static str, Vector<'py>)>)> {
+        let model = self.current(py)?.model.clone();
+        let kind = KINDS.iter().find(|(_, kind)| *kind == model.kind()).expect("every kind has a name").0;
+        let arrays = online::Model::clone(&model)
+            .into_arrays()
+            .into_iter()
+            .map(|(name, values)| (name, values.into_pyarray(py)));
+        Ok((kind, huber_delta(&model), arrays.collect()))
+    }
+
+    #[staticmethod]
+    fn restore(
+        kind: &str,
+        columns: usize,
+        classes: Option<usize>,
+        huber_delta: Option<f64>,
+        arrays: Vec<(String, Bound<PyAny>)>,
+    ) -> PyResult<Self> {
+        let arrays = arrays.iter().map(|(name, array)| Some((name.as_str(), floats(array)?)));
+        let arrays: Vec<(&str, &[f64])> = arrays.collect::<Option<_>>().ok_or_else(unconverted)?;
+        attached(|_| {
+            let (loss, length_of) = (loss(classes, huber_delta), |wanted| {
+                arrays.iter().find(|(name, _)| *name == wanted).map_or(0, |(_, values)| values.len())
+            });
+            let kind = KINDS.iter().find(|(name, _)| *name == kind).map(|(_, kind)| *kind);
+            // Checked before anything is allocated, so that a small file cannot ask for a large model.
+            let is_backed = |kind: Kind| {
+                let matrix_rows = if kind == Kind::Newton { length_of("lower") / columns } else { usize::MAX };
+                length_of("theta").min(matrix_rows) / columns >= loss.outputs()
+            };
+            let kind = kind.filter(|&kind| columns > 0 && loss.outputs() > 0 && is_backed(kind));
+            let kind =
+                kind.ok_or_else(|| Error::Invalid("the learner, its shape and its arrays do not agree".into()))?;
+            let mut model = online::Model::blank(kind, loss, columns, length_of("nonzeros") > 0)?;
+            model.restore(arrays.clone()).map(|()| model.into())
+        })
+    }
+}
+
+fn huber_delta(model: &online::Model) -> Option<f64> {
+    if let Loss::Huber { delta } = model.loss { Some(delta) } else { None }
+}

@@ -1,0 +1,67 @@
+//! The estimator's parameters, converted once.
+
+use pyo3::prelude::*;
+
+use crate::loss::Loss;
+use crate::settings::{self, FixedRate, Method};
+
+/// The estimator's parameters, already checked, in the form of `_params.Checked`.
+#[derive(FromPyObject)]
+struct Checked {
+    method: String,
+    learning_rate: Option<f64>,
+    learning_rate_decay: f64,
+    reduction: String,
+    batch_size: usize,
+    max_iter: usize,
+    tol: Option<f64>,
+    loss: String,
+    huber_delta: Option<f64>,
+    l1: f64,
+    l2: Option<f64>,
+    fit_intercept: bool,
+    shuffle: bool,
+    half_life: Option<f64>,
+    seed: u64,
+    threads: Option<usize>,
+}
+
+#[pyclass(frozen, module = "gdrs._core")]
+pub struct Settings {
+    pub core: settings::Settings,
+    pub threads: Option<usize>,
+}
+
+#[pymethods]
+impl Settings {
+    #[new]
+    fn new(checked: Checked, classes: Option<usize>) -> Self {
+        let Checked { max_iter, tol, l1, l2, fit_intercept, shuffle, half_life, seed, threads, .. } = checked;
+        let method = match checked.method.as_str() {
+            "sgd" => Method::Stochastic,
+            "minibatch" => Method::Minibatch { size: checked.batch_size },
+            _ => Method::Batch,
+        };
+        let (decay, sum) = (checked.learning_rate_decay, checked.reduction == "sum");
+        let fixed_rate = checked.learning_rate.map(|rate| FixedRate { rate, decay, sum });
+        let loss = loss(classes, (checked.loss == "huber").then(|| checked.huber_delta.unwrap_or(f64::INFINITY)));
+        let core = settings::Settings {
+            method,
+            fixed_rate,
+            max_iter,
+            tol,
+            loss,
+            l1,
+            l2,
+            fit_intercept,
+            shuffle,
+            half_life,
+            seed,
+        };
+        Self { core, threads }
+    }
+}
+
+pub fn loss(classes: Option<usize>, huber_delta: Option<f64>) -> Loss {
+    classes.map(Loss::for_classes).or(huber_delta.map(|delta| Loss::Huber { delta })).unwrap_or(Loss::HalfSquared)
+}
