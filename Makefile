@@ -1,0 +1,44 @@
+# Needs Python 3.11+ and a Rust toolchain. Everything else is installed into .venv.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: build demo test lint bench clean
+
+build: $(VENV)/.base
+	VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release --extras cli
+
+demo: build $(VENV)/.demo
+	$(BIN)/python examples/demo.py
+
+test: build $(VENV)/.test $(VENV)/.extras lint
+	cargo test --lib
+	$(BIN)/pytest -q
+
+lint: $(VENV)/.test $(VENV)/.extras
+	cargo fmt --check
+	PYO3_PYTHON=$(abspath $(BIN))/python cargo clippy --all-targets --all-features -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+# One or more groups can be chosen, as in `make bench GROUPS="loops online"`.
+bench: build $(VENV)/.bench $(VENV)/.extras
+	$(BIN)/python -m benches $(GROUPS)
+	cargo bench --bench core
+
+clean:
+	rm -rf $(VENV) target dist python/gdrs/*.so
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q "pip>=25.1" "maturin>=1.9.4,<2"
+	touch $@
+
+$(VENV)/.extras: $(VENV)/.base
+	VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release --extras cli,dask,plot
+	touch $@
+
+$(VENV)/.demo $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+	$(BIN)/python -m pip install -q --group $*
+	touch $@

@@ -1,0 +1,105 @@
+"""The attributes that end in an underscore, as views of the one `Fitted` object."""
+
+from typing import Any
+
+import numpy as np
+
+from gdrs import _rows
+from gdrs._errors import NotFittedError, problem
+from gdrs._fitted import ColumnLabels, Fitted
+from gdrs._rows import Array, Floats
+
+
+class FittedAttributes:
+    _fitted: Fitted | None = None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def _learned(self) -> Fitted:
+        if self._fitted is None:
+            raise problem(
+                NotFittedError, f"this {type(self).__name__} is not fitted yet: call fit or partial_fit first"
+            )
+        return self._fitted
+
+    @staticmethod
+    def _shaped(coef: Floats, intercepts: Floats) -> tuple[Floats, Any]:
+        """The core's flat parameters, in the shapes of `coef_` and `intercept_`."""
+        raise NotImplementedError
+
+    def _start_from(self, coef: Floats) -> None:
+        """Makes a blank model for a `coef_` that is assigned before any fit, if that is enough to make one."""
+
+    @property
+    def coef_(self) -> Floats:
+        """The coefficients, in the units of X and y. What you assign or edit is used from then on."""
+        return self._shaped(*self._learned().model.parameters())[0]
+
+    @coef_.setter
+    def coef_(self, value: Any) -> None:
+        if self._fitted is None:
+            self._start_from(_rows.finite(value, "coef_"))
+        self._assign(coef=_rows.shaped_like(value, "coef_", self.coef_.shape))
+
+    @property
+    def intercept_(self) -> Any:
+        """The intercept: a float for a regressor, an array for a classifier. It can be assigned."""
+        return self._shaped(*self._learned().model.parameters())[1]
+
+    @intercept_.setter
+    def intercept_(self, value: Any) -> None:
+        self._assign(intercepts=_rows.shaped_like(value, "intercept_", np.shape(self.intercept_)).tolist())
+
+    def _assign(self, coef: Floats | None = None, intercepts: list[float] | None = None) -> None:
+        fitted = self._learned()
+        fitted.model.assign(coef, intercepts)
+        fitted.gap = fitted.converged = None
+
+    @property
+    def loss_curve_(self) -> list[float]:
+        """For each epoch of the last fit, the objective as it saw it: every row's loss just before its step."""
+        return self._learned().loss_curve
+
+    @property
+    def n_iter_(self) -> int:
+        """The epochs of the last fit."""
+        return len(self.loss_curve_)
+
+    @property
+    def gap_(self) -> float | None:
+        """An estimate of `(f - f*) / f*`, erring high. None after `partial_fit` or with `tol=None`."""
+        return self._learned().gap if self.online_loss_ is None else None
+
+    @property
+    def converged_(self) -> bool | None:
+        """Whether `gap_ <= tol`. None when `gap_` is."""
+        return self._learned().converged if self.online_loss_ is None else None
+
+    @property
+    def n_samples_seen_(self) -> int:
+        """The rows learned, by the last fit and since. Weightless rows do not count."""
+        return self._learned().model.rows_seen
+
+    @property
+    def online_loss_(self) -> float | None:
+        """The mean loss of the rows given to `partial_fit`, each measured before it was learned. None at first."""
+        return self._learned().model.online_loss
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._learned().model.columns
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The column names of the frame that was fitted."""
+        labels = self._learned().labels
+        if labels is None or not labels.are_names:
+            raise AttributeError("feature_names_in_ exists only after fitting a frame whose column names are text")
+        return np.array(labels.labels, dtype=object)
+
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: Any) -> None:
+        if len(names) != self.n_features_in_:
+            raise ValueError(f"feature_names_in_ needs {self.n_features_in_} names, not {len(names)}")
+        self._learned().labels = ColumnLabels([str(name) for name in names], are_names=True)

@@ -1,0 +1,107 @@
+"""The estimator for class labels."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from gdrs import _dask, _labels, _rows
+from gdrs._estimator import CLASS, LOG_PROBABILITIES, MARGINS, PROBABILITIES, Estimator, parameter_reader
+from gdrs._rows import Array, Floats
+from gdrs._sources import Encoding, Source
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class GDClassifier(Estimator):
+    """Logistic regression for two classes and softmax for more, learned by gradient descent.
+
+    It minimises `mean(log loss) + l1 * |coef_|_1 + l2 / 2 * |coef_|^2` on the columns as they are. The parameters are
+    those of `GDRegressor`, without `loss` and `huber_delta`, and with:
+
+    Parameters
+    ----------
+    l2 : "auto" or float
+        "auto" is a mild penalty that does not depend on units: that of `StandardScaler` and `LogisticRegression()` on
+        continuous columns, with rare indicators left unscaled. A number is a plain penalty on `coef_`.
+    class_weight : None, "balanced" or dict
+        Multiplies the weight of each class's rows. "balanced" gives every class the same total.
+    """
+
+    _: dataclasses.KW_ONLY
+    l2: float | Literal["auto"] = "auto"
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learns more rows. A call is all or nothing. Unless `fit` came first, the first call lists all `classes`."""
+        fitted = self._fitted
+        if classes is not None:
+            known = _labels.tally(_rows.plain(classes, "classes").ravel()).labels
+            _labels.check_enough(known)
+        elif fitted is not None:
+            known = self.classes_
+        else:
+            raise ValueError("classes must be passed on the first call to partial_fit, with every label to come")
+        factors = _labels.class_factors(self.class_weight, known, fitted.class_totals if fitted else None)
+        self._partial_fit(X, y, sample_weight, Encoding(known, factors))
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The likeliest class of each row."""
+        if _dask.is_lazy(X):
+            return _dask.apply(self, "predict", X)
+        fitted = self._learned()
+        assert fitted.classes is not None
+        return fitted.classes.take(self._apply(fitted, X, CLASS).astype(np.intp))
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each row's probability of each class, in the order of `classes_`."""
+        return self._per_class("predict_proba", X, PROBABILITIES)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`, which stays finite where that rounds to zero."""
+        return self._per_class("predict_log_proba", X, LOG_PROBABILITIES)
+
+    def decision_function(self, X: Any) -> Any:
+        """`h(x)`: for two classes the log odds of the second, and for more, one score for each."""
+        return self._per_class("decision_function", X, MARGINS)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that `predict` gets right."""
+        predicted, y, weights = self._for_scoring(X, y, sample_weight)
+        _labels.merge([_labels.tally(y), _labels.tally(self.classes_)])  # refuses labels that could never match
+        return float(np.average(predicted == y, weights=weights))
+
+    @property
+    def classes_(self) -> Array:
+        """The labels, sorted."""
+        classes = self._learned().classes
+        assert classes is not None
+        return classes
+
+    def _per_class(self, method: str, X: Any, output: int) -> Any:
+        if _dask.is_lazy(X):
+            return _dask.apply(self, method, X)
+        fitted = self._learned()
+        flat = self._apply(fitted, X, output)
+        return flat if output == MARGINS and fitted.class_count == 2 else flat.reshape(-1, fitted.class_count or 1)
+
+    @staticmethod
+    def _shaped(coef: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
+        return coef.reshape(len(intercepts), -1), intercepts[:]
+
+    def _encoding(self, source: Source, half_life: float | None) -> tuple[Encoding, Array, Floats]:
+        labels, totals = _labels.merge(
+            [summary.classes for summary in source.summaries(with_classes=True) if summary.classes]
+        )
+        if not totals.any():
+            raise ValueError("every sample_weight is zero, so there are no rows and no class to fit")
+        factors = _labels.class_factors(self.class_weight, labels, totals)
+        # A weightless row is a dropped row, so a class that has only such rows does not exist.
+        exists = (totals if factors is None else totals * factors) > 0
+        _labels.check_enough(labels[exists])
+        numbers = None if exists.all() else np.maximum(np.cumsum(exists) - 1.0, 0.0)
+        return Encoding(labels, factors, half_life, numbers), labels[exists], totals[exists]
+
+
+GDClassifier._read_params = parameter_reader(GDClassifier)

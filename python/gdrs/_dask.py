@@ -1,0 +1,165 @@
+"""Rows in a Dask array or frame. The workers run each pass on their partitions, and only sums travel.
+
+Dask is imported only once one of its collections has been passed in.
+"""
+
+import copy
+import itertools
+from typing import Any
+
+import numpy as np
+
+from gdrs import _core, _rows
+from gdrs._fitted import ColumnLabels
+from gdrs._params import Checked
+from gdrs._rows import Floats
+from gdrs._sources import Block, Encoding, Summary, later_rows
+
+# How many partitions' sums one task adds.
+_FAN_IN = 8
+
+
+def is_lazy(collection: Any) -> bool:
+    return type(collection).__module__.startswith("dask")
+
+
+def _is_frame(collection: Any) -> bool:
+    return hasattr(type(collection), "map_partitions")
+
+
+def _whole_rows(X: Any) -> Any:
+    if X.ndim != 2:
+        raise ValueError(f"X must be 2-dimensional, but its shape is {X.shape}. Reshape your data.")
+    return X if _is_frame(X) or X.numblocks[1] == 1 else X.rechunk({1: -1})
+
+
+def _partitions(collection: Any) -> list[Any]:
+    return list(np.ravel(collection.to_delayed()) if not _is_frame(collection) else collection.to_delayed())
+
+
+class OnWorkers:
+    def __init__(self, X: Any, y: Any, sample_weight: Any, checked: Checked) -> None:
+        import dask
+
+        if checked.method != "batch":
+            raise ValueError(f'method="{checked.method}" takes one step after another: with Dask, use method="batch"')
+        if y is None:
+            raise ValueError("this estimator requires y to be passed, but the target y is None")
+        self.dask: Any = dask
+        X = _whole_rows(X)
+        self.columns: int | None = len(X.columns) if _is_frame(X) else X.shape[1]
+        self.labels = ColumnLabels.of(X) if _is_frame(X) else None
+        self.known_summaries: list[Summary] | None = None
+        # Persisted together, so that a file is parsed once and a random collection is the same in every pass. After
+        # a worker's death, Dask computes its share again.
+        X, y, sample_weight = self.persisted = self.dask.persist(X, y, sample_weight, traverse=False)
+        self.row_counts = X.chunks[0] if not _is_frame(X) and not np.isnan(X.shape[0]) else None
+        self.xs = _partitions(X)
+        self.ys, self.weights = self._beside(y, "y"), self._beside(sample_weight, "sample_weight")
+
+    def _beside(self, values: Any, name: str) -> list[Any]:
+        """`values`, cut like X."""
+        import dask.array
+
+        if values is None or np.isscalar(values):
+            return [values] * len(self.xs)
+        is_uncounted = is_lazy(values) and (_is_frame(values) or np.isnan(values.shape[0]))
+        if self.row_counts is None:
+            self.row_counts = self.dask.compute(*map(self.dask.delayed(_count_rows), self.xs))
+        if is_uncounted:
+            values = values.to_dask_array(lengths=True) if _is_frame(values) else values.copy().compute_chunk_sizes()
+        array = values if is_lazy(values) else dask.array.from_array(_rows.plain(values, name), chunks=-1)
+        if array.ndim == 0 or array.shape[0] != sum(self.row_counts):
+            raise ValueError(f"X has {sum(self.row_counts)} rows, but {name} has the shape {array.shape}")
+        return _partitions(array.rechunk((tuple(self.row_counts), *array.shape[1:])))
+
+    def summaries(self, with_classes: bool) -> list[Summary]:
+        tasks = map(self.dask.delayed(_summarise), self.ys, self.weights, itertools.repeat(with_classes))
+        self.known_summaries = list(self.dask.compute(*tasks))
+        return self.known_summaries
+
+    def for_core(self, encoding: Encoding) -> dict[str, Any]:
+        delayed = self.dask.delayed
+        later = later_rows(self.known_summaries) if self.known_summaries else [0] * len(self.xs)
+        shared = delayed(_Opaque(encoding), traverse=False)
+        encoded = self.dask.persist(*map(delayed(_encode), self.ys, self.weights, itertools.repeat(shared), later))
+        first_rows = [0, *itertools.accumulate(self.row_counts or [])]
+
+        def ask_workers(request: bytes) -> bytes:
+            message = delayed(_Opaque(request), traverse=False)
+            answers = list(map(delayed(_answer), itertools.repeat(message), self.xs, encoded, first_rows))
+            while len(answers) > 1:
+                groups = (answers[start : start + _FAN_IN] for start in range(0, len(answers), _FAN_IN))
+                answers = [delayed(_add)(request[0], *group) for group in groups]
+            total: bytes = answers[0].compute(optimize_graph=False)
+            return total
+
+        return {"ask_workers": ask_workers}
+
+
+class _Opaque:
+    """Keeps Dask from looking for tasks inside a value."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _count_rows(x: Any) -> int:
+    return int(x.shape[0])
+
+
+def _without_x(y: Any, weights: Any) -> Block:
+    return Block(np.zeros((0, 0)), _rows.targets(y, len(y)), _rows.weights(weights, len(y)))
+
+
+def _summarise(y: Any, weights: Any, with_classes: bool) -> Summary:
+    return _without_x(y, weights).summary(with_classes)
+
+
+def _encode(y: Any, weights: Any, encoding: _Opaque, later: int) -> tuple[Floats, Floats | None]:
+    _, targets, weights = encoding.value.apply(_without_x(y, weights), later)
+    return targets, weights
+
+
+def _answer(request: _Opaque, x: Any, encoded: tuple[Floats, Floats | None], first_row: int) -> bytes:
+    targets, weights = encoded
+    # One thread, because Dask runs a task on each core already.
+    return _core.answer(
+        request.value, (_rows.matrix(x), _rows.floats(targets, "y"), _rows.weights(weights, len(targets))), first_row, 1
+    )
+
+
+def _add(tag: int, *answers: bytes) -> bytes:
+    return _core.add_answers(tag, list(answers))
+
+
+def apply(estimator: Any, method: str, X: Any) -> Any:
+    """A lazy `getattr(estimator, method)(X)`, by the model as it is now."""
+    X = _whole_rows(X)
+    columns = len(X.columns) if _is_frame(X) else X.shape[1]
+    estimator._check_columns(estimator._learned(), X if _is_frame(X) else None, columns)
+    predictor = _Predictor(copy.copy(estimator).set_params(n_jobs=1), method)
+    empty = predictor.on_array(np.zeros((0, columns)))
+    if _is_frame(X):
+        return X.map_partitions(predictor.on_frame, meta=predictor.labelled(empty, X._meta.index))
+    if empty.ndim == 1:
+        return X.map_blocks(predictor.on_array, drop_axis=1, meta=empty)
+    return X.map_blocks(predictor.on_array, chunks=(X.chunks[0], empty.shape[1]), meta=empty)
+
+
+class _Predictor:
+    def __init__(self, estimator: Any, method: str) -> None:
+        self.estimator, self.method = estimator, method
+
+    def on_array(self, x: Any) -> Any:
+        return getattr(self.estimator, self.method)(x)
+
+    def on_frame(self, frame: Any) -> Any:
+        return self.labelled(self.on_array(frame), frame.index)
+
+    def labelled(self, values: Any, index: Any) -> Any:
+        import pandas as pd
+
+        if values.ndim == 1:
+            return pd.Series(values, index, name="prediction")
+        return pd.DataFrame(values, index, self.estimator.classes_)

@@ -1,0 +1,202 @@
+"""What the regressor and the classifier share: the parameters, and the way from the user's call to the Rust core."""
+
+import copy
+import dataclasses
+import operator
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from gdrs import _core, _dask, _model_file, _params, _progress, _rows
+from gdrs._attributes import FittedAttributes
+from gdrs._errors import ConvergenceWarning, warn
+from gdrs._fitted import ColumnLabels, Fitted, Stream
+from gdrs._progress import Callback
+from gdrs._rows import Array, Floats
+from gdrs._sklearn import SklearnProtocol
+from gdrs._sources import Block, Encoding, InBlocks, InMemory, Source
+
+# What `_core.Model.predict` can return.
+MARGINS, CLASS, PROBABILITIES, LOG_PROBABILITIES = range(4)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Estimator(SklearnProtocol, FittedAttributes):
+    method: Literal["batch", "sgd", "minibatch"] = "batch"
+    _: dataclasses.KW_ONLY
+    learning_rate: float | Literal["auto"] = "auto"
+    learning_rate_decay: float = 0.0
+    reduction: Literal["mean", "sum"] = "mean"
+    batch_size: int = 128
+    max_iter: int = 1000
+    tol: float | None = 1e-8
+    l1: float = 0.0
+    l2: float | Literal["auto"] = 0.0
+    fit_intercept: bool = True
+    shuffle: bool = True
+    half_life: float | None = None
+    random_state: Any = 0
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    # Reads all the parameters at once, fast enough to notice a change in every one-row `partial_fit`.
+    _read_params: ClassVar["operator.attrgetter[tuple[Any, ...]]"]
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Learns from scratch. After any error, or Ctrl-C, the model is as it was.
+
+        `X` is an array, a list of rows, a pandas or polars frame, a SciPy sparse matrix, or a Dask array or frame. A
+        `sample_weight` of 2 is the same as repeating the row, and 0 as dropping it. The descent starts from zero, or
+        from `coef_init` and `intercept_init`. `callback` gets an `EpochState` after each epoch, and can return True
+        to stop.
+        """
+        checked = self._checked()
+        source = _dask.OnWorkers(X, y, sample_weight, checked) if _dask.is_lazy(X) else InMemory(X, y, sample_weight)
+        return self._fit(source, checked, callback, coef_init, intercept_init)
+
+    def fit_blocks(self, open_blocks: Callable[[], Iterable[Any]], *, callback: Callback | None = None) -> Self:
+        """Like `fit`, holding one block of rows at a time.
+
+        `open_blocks()` is called for each pass, and yields the same rows each time, as `(X, y)` or `(X, y, weights)`.
+        """
+        return self._fit(InBlocks(open_blocks), self._checked(), callback)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model, for `gdrs.load`. If writing fails or is killed, a file already at `path` stays whole."""
+        values, arrays = self._learned().export()
+        _model_file.write(path, _model_file.Contents(self.get_params(), values, arrays, vars(self).get("table_")))
+
+    def __copy__(self) -> Self:
+        """A shallow copy would learn whatever the original does."""
+        return copy.deepcopy(self)
+
+    def _checked(self) -> _params.Checked:
+        return _params.check(self.get_params())
+
+    def _encoding(self, source: Source, half_life: float | None) -> tuple[Encoding, Array | None, Floats | None]:
+        """How a fit's targets are encoded; and for a classifier, its classes and their weights."""
+        raise NotImplementedError
+
+    def _fit(
+        self,
+        source: Source,
+        checked: _params.Checked,
+        callback: Callback | None,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+    ) -> Self:
+        _params.check_for_fit(checked)
+        observer = _progress.observer(callback, bool(self.verbose), self._shaped)
+        encoding, classes, class_totals = self._encoding(source, checked.half_life)
+        class_count = None if classes is None else len(classes)
+        start = _start(coef_init, intercept_init, source.columns, class_count, checked.fit_intercept)
+        settings = _core.Settings(checked, class_count)
+        model, loss_curve, gap, ending = _core.fit(settings, start, observer, **source.for_core(encoding))
+        if gap is not None and ending not in ("converged", "requested"):
+            warn(ConvergenceWarning, _progress.shortfall(checked, ending, len(loss_curve), gap))
+        converged = None if gap is None else ending == "converged"
+        self._fitted = Fitted(
+            model, checked.fit_intercept, source.labels, classes, class_totals, loss_curve, gap, converged
+        )
+        vars(self).pop("table_", None)
+        return self
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, encoding: Encoding) -> None:
+        if _dask.is_lazy(X):
+            raise TypeError("partial_fit takes rows in memory: call fit, or compute the Dask collection piece by piece")
+        fitted = self._fitted
+        if np.isscalar(y):
+            X, y = [X] if np.ndim(X) == 1 else X, [y]
+        block = Block.read(X, y, sample_weight, columns=fitted.model.columns if fitted else None)
+        rows = encoding.apply(block)
+        if fitted is None:
+            settings = self._stream(None, None if encoding.classes is None else len(encoding.classes)).settings
+            model = _core.Model(block.x.shape[1], settings)
+            model.learn(*rows, settings)
+            first = Fitted(model, bool(self.fit_intercept), ColumnLabels.of(X), encoding.classes)
+            if model.rows_seen == 0 or vars(self).setdefault("_fitted", first) is first:
+                return
+            # Another thread's first call has come in between, so these rows join its model.
+            fitted = self._learned()
+        if encoding.classes is not fitted.classes and not np.array_equal(
+            np.asarray(encoding.classes), np.asarray(fitted.classes)
+        ):
+            raise ValueError(f"classes={encoding.classes} is not the same as the model's, {fitted.classes}")
+        if fitted.stream is None or fitted.stream.params != self._read_params(self):
+            fitted.stream = self._stream(fitted, fitted.class_count)
+        self._check_columns(fitted, X, block.x.shape[1])
+        fitted.model.learn(*rows, fitted.stream.settings)
+
+    def _stream(self, fitted: Fitted | None, class_count: int | None) -> Stream:
+        params, checked = self._read_params(self), self._checked()
+        _params.check_for_stream(checked)
+        if fitted and fitted.fit_intercept != checked.fit_intercept:
+            raise ValueError("fit_intercept cannot change once a model has learned rows: set it back, or call fit")
+        return Stream(params, _core.Settings(checked, class_count))
+
+    def _check_columns(self, fitted: Fitted, X: Any, columns: int) -> None:
+        if fitted.labels:
+            fitted.labels.check(X)
+        if columns != fitted.model.columns:
+            expected = fitted.model.columns
+            raise ValueError(
+                f"X has {columns} features, but {type(self).__name__} is expecting {expected} features as input"
+            )
+
+    def _apply(self, fitted: Fitted, X: Any, output: int) -> Floats:
+        """The model's flat output for rows in memory."""
+        threads = None if self.n_jobs is None else _params.threads(self.n_jobs)
+        # A plain array of the right width needs nothing from Python.
+        result = fitted.model.predict(X, output, threads) if type(X) is np.ndarray else None
+        if result is None:
+            x = _rows.matrix(X, fitted.model.columns)
+            self._check_columns(fitted, X, x.shape[1])
+            result = fitted.model.predict(x, output, threads)
+            assert result is not None
+        return result
+
+    def _for_scoring(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Floats]:
+        """The predictions, the targets, and weights that add up to one."""
+        predicted = np.asarray(self.predict(X))
+        y, weights = _rows.targets(y, len(predicted)), _rows.weights(sample_weight, len(predicted))
+        weights = np.ones(len(y)) if weights is None else _rows.finite(weights, "sample_weight", signed=False)
+        if not weights.any():
+            raise ValueError("there are no rows to score: X is empty, or every sample_weight is zero")
+        return predicted, y, weights / weights.sum()
+
+    def predict(self, X: Any) -> Any:
+        raise NotImplementedError
+
+
+def parameter_reader(cls: type[Estimator]) -> "operator.attrgetter[tuple[Any, ...]]":
+    return operator.attrgetter(*(field.name for field in dataclasses.fields(cls)))
+
+
+def _start(
+    coef_init: Any, intercept_init: Any, columns: int | None, classes: int | None, fit_intercept: bool
+) -> tuple[Floats, list[float]] | None:
+    if columns is None or (coef_init is None and intercept_init is None):
+        return None
+    outputs = classes if classes and classes > 2 else 1
+    coef = (
+        np.zeros(outputs * columns)
+        if coef_init is None
+        else _rows.shaped_like(coef_init, "coef_init", (outputs, columns))
+    )
+    intercepts = (
+        np.zeros(outputs) if intercept_init is None else _rows.shaped_like(intercept_init, "intercept_init", (outputs,))
+    )
+    if intercepts.any() and not fit_intercept:
+        raise ValueError("intercept_init needs fit_intercept=True")
+    return coef, intercepts.tolist()

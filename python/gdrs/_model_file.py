@@ -1,0 +1,171 @@
+"""The model file: a fixed prefix, a JSON header, float64 arrays and a checksum. `docs/model-file.md` specifies it."""
+
+import json
+import os
+import stat
+import struct
+import zlib
+from collections.abc import Mapping
+from types import NoneType
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from gdrs._atomic import replacing
+from gdrs._rows import MOST_COLUMNS, Array, Floats
+
+MAGIC = b"\x89GDRS\r\n\x1a"
+VERSION = 1
+# The magic, the version, and the bytes in the header and in the arrays.
+_PREFIX = struct.Struct("<8sIIQ")
+_CHECKSUM = struct.Struct("<I")
+_LARGEST_HEADER = 1 << 26
+
+_MODEL_FIELDS: dict[str, Any] = {
+    "learner": str,
+    "columns": int,
+    "fit_intercept": bool,
+    "huber_delta": float | NoneType,
+    "column_labels": list | NoneType,
+    "labels_are_names": bool,
+    "classes": dict | NoneType,
+    "gap": float | NoneType,
+    "converged": bool | NoneType,
+}
+
+
+class Contents(NamedTuple):
+    params: dict[str, Any]
+    model: dict[str, Any]
+    arrays: dict[str, Floats]
+    # How the `gdrs` command turns a file's columns into X.
+    table: Any
+
+
+def write(path: str | os.PathLike[str], contents: Contents) -> None:
+    params, model, arrays, table = contents
+    header = {
+        "params": {name: _param_to_json(value) for name, value in params.items()},
+        "model": {
+            **model,
+            "classes": _classes_to_json(model["classes"]),
+            "gap": model["gap"] and min(model["gap"], 1e308),
+        },
+        "arrays": {name: len(array) for name, array in arrays.items()},
+        "table": table,
+    }
+    text = json.dumps(header, allow_nan=False, default=_scalar).encode()
+    if len(text) > _LARGEST_HEADER:
+        raise ValueError(f"the model's names take {len(text):,} bytes, and a model file holds {_LARGEST_HEADER:,}")
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise ValueError("the model has overflowed float64, and could not be loaded again")
+    body = [array.astype("<f8", copy=False).tobytes() for array in arrays.values()]
+    checksum = 0
+    with replacing(path) as file:
+        for part in [_PREFIX.pack(MAGIC, VERSION, len(text), sum(map(len, body))), text, *body]:
+            file.write(part)
+            checksum = zlib.crc32(part, checksum)
+        file.write(_CHECKSUM.pack(checksum))
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
+    """Raises `ValueError`, or for a header of the wrong build one of `MALFORMED`."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise ValueError("it is not a regular file")
+    with open(path, "rb") as file:
+        prefix = file.read(_PREFIX.size)
+        header_size, body_size = _sizes(prefix, file)
+        text = file.read(header_size)
+        header = json.loads(text)
+        model, lengths = _checked_model(header["model"]), header["arrays"]
+        if min(lengths.values()) < 0 or 8 * sum(lengths.values()) != body_size or body_size > _most_bytes(model):
+            raise ValueError("its arrays do not have the size that its header calls for")
+        body = file.read(body_size)
+        if file.read() != _CHECKSUM.pack(zlib.crc32(body, zlib.crc32(prefix + text))):
+            raise ValueError("it is damaged: its checksum does not match")
+    arrays = np.split(np.frombuffer(body, "<f8"), np.cumsum(list(lengths.values()))[:-1])
+    params = {
+        name: dict(value["pairs"]) if isinstance(value, dict) else value for name, value in header["params"].items()
+    }
+    model["classes"] = _classes_from_json(model["classes"])
+    return Contents(params, model, dict(zip(lengths, arrays, strict=True)), header["table"])
+
+
+MALFORMED = (json.JSONDecodeError, UnicodeError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+
+
+def _sizes(prefix: bytes, file: BinaryIO) -> tuple[int, int]:
+    if not prefix.startswith(MAGIC):
+        raise ValueError("it is not a gdrs model file")
+    if len(prefix) < _PREFIX.size:
+        raise ValueError("it is cut short")
+    _, version, header_size, body_size = _PREFIX.unpack(prefix)
+    if version != VERSION:
+        cause = "was saved by a newer gdrs, so upgrade" if version > VERSION else "is damaged"
+        raise ValueError(f"it has format version {version}, and this gdrs reads version {VERSION}: it {cause}")
+    size, declared = os.fstat(file.fileno()).st_size, _PREFIX.size + header_size + body_size + _CHECKSUM.size
+    if size != declared:
+        raise ValueError(f"it is {'cut short' if size < declared else 'too long'}: {size:,} bytes, not {declared:,}")
+    if header_size > _LARGEST_HEADER:
+        raise ValueError(f"its header has {header_size:,} bytes, and the limit is {_LARGEST_HEADER:,}")
+    return header_size, body_size
+
+
+def _checked_model(model: dict[str, Any]) -> dict[str, Any]:
+    for name, kind in _MODEL_FIELDS.items():
+        if not isinstance(model[name], kind):
+            raise ValueError(f"it is damaged: its {name} is a {type(model[name]).__name__}")
+    if not all(isinstance(label, str) for label in model["column_labels"] or []):
+        raise ValueError("it is damaged: a column label is not text")
+    if not (model["huber_delta"] is None or model["huber_delta"] > 0):
+        raise ValueError("it is damaged: its huber_delta is not above 0")
+    return model
+
+
+def _most_bytes(model: dict[str, Any]) -> int:
+    """More than any model of this shape holds, with room for the loss curve of a hundred million epochs."""
+    columns, outputs = model["columns"], len(model["classes"]["labels"]) if model["classes"] else 1
+    if not 0 < columns <= MOST_COLUMNS:
+        raise ValueError(f"it has {columns:,} columns, and the limit is {MOST_COLUMNS:,}")
+    return int(8 * (16 * outputs * (columns + 1) + (1 << 24) + 10**8))
+
+
+def _scalar(value: object) -> Any:
+    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+        return value.item()
+    raise TypeError(f"a model file holds only text, numbers and booleans, not {value!r}: pickle the model instead")
+
+
+def _param_to_json(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {"pairs": [[_label(label), weight] for label, weight in value.items()]}
+    # A generator matters only to a later `fit`, where None is as random.
+    return None if type(value).__module__.startswith("numpy.random") else value
+
+
+def _label(label: object) -> object:
+    return label if isinstance(label, str | int | float) else _scalar(label)
+
+
+def _classes_to_json(classes: Array | None) -> dict[str, Any] | None:
+    if classes is None:
+        return None
+    kind = classes.dtype.kind
+    labels = (
+        classes.astype(np.int64) if kind in "mM" else np.char.decode(classes, "latin-1") if kind == "S" else classes
+    )
+    return {
+        "dtype": kind if kind in "USO" else classes.dtype.name,
+        "labels": [_label(label) for label in labels.tolist()],
+    }
+
+
+def _classes_from_json(classes: dict[str, Any] | None) -> Array | None:
+    if classes is None:
+        return None
+    dtype, labels = classes["dtype"], [_label(label) for label in classes["labels"]]
+    if dtype not in ("U", "S", "O") and np.dtype(dtype).kind not in "biufmM":
+        raise ValueError(f"it is damaged: its classes have the type {dtype!r}")
+    if len(labels) * max(len(str(label)) for label in labels) > _LARGEST_HEADER:
+        raise ValueError("its class labels are too long")
+    return np.array([str(label).encode("latin-1") for label in labels] if dtype == "S" else labels, dtype)

@@ -1,0 +1,149 @@
+"""Checks an estimator's parameters, alone and in combination."""
+
+import math
+import os
+import secrets
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# What to use in place of scikit-learn's schedules.
+_SCHEDULES = {
+    "constant": "give the rate itself, as in learning_rate=0.01",
+    "invscaling": 'use "auto", or a number with learning_rate_decay for rate / (1 + decay * updates)',
+    "optimal": 'use "auto", which needs no schedule',
+    "adaptive": 'use "auto", which needs no schedule',
+}
+
+
+class Checked(NamedTuple):
+    """The parameters as the Rust core takes them. A `learning_rate` or `l2` of None is "auto"."""
+
+    method: str
+    learning_rate: float | None
+    learning_rate_decay: float
+    reduction: str
+    batch_size: int
+    max_iter: int
+    tol: float | None
+    loss: str
+    huber_delta: float | None
+    l1: float
+    l2: float | None
+    fit_intercept: bool
+    shuffle: bool
+    half_life: float | None
+    seed: int
+    threads: int | None
+
+
+def check(params: Mapping[str, Any]) -> Checked:
+    is_classifier = "class_weight" in params
+    rate, l2, delta = params["learning_rate"], params["l2"], params.get("huber_delta")
+    if isinstance(rate, str) and rate in _SCHEDULES:
+        raise ValueError(f"learning_rate={rate!r} is not a schedule that gdrs has: {_SCHEDULES[rate]}")
+    if not isinstance(params["verbose"], Integral | np.bool_):
+        raise TypeError(f"verbose must be True or False, not {params['verbose']!r}")
+    checked = Checked(
+        method=_choice("method", params["method"], "batch", "sgd", "minibatch"),
+        learning_rate=None if _is_auto(rate) else number("learning_rate", rate, above=True, other='"auto"'),
+        learning_rate_decay=number("learning_rate_decay", params["learning_rate_decay"]),
+        reduction=_choice("reduction", params["reduction"], "mean", "sum"),
+        batch_size=_count("batch_size", params["batch_size"]),
+        max_iter=_count("max_iter", params["max_iter"]),
+        tol=None if params["tol"] is None else number("tol", params["tol"], other="None"),
+        loss=_choice("loss", params.get("loss", "squared_error"), "squared_error", "huber"),
+        huber_delta=None if delta is None else number("huber_delta", delta, above=True, other="None"),
+        l1=number("l1", params["l1"]),
+        l2=None if is_classifier and _is_auto(l2) else number("l2", l2, other='"auto"' if is_classifier else ""),
+        fit_intercept=_flag("fit_intercept", params["fit_intercept"]),
+        shuffle=_flag("shuffle", params["shuffle"]),
+        half_life=_half_life(params["half_life"]),
+        seed=_seed(params["random_state"]),
+        threads=threads(params["n_jobs"]),
+    )
+    if checked.l1 > 0 and checked.learning_rate is None and checked.method != "batch":
+        raise ValueError(f'l1 with method="{checked.method}" needs a numeric learning_rate: or use method="batch"')
+    return checked
+
+
+def check_for_fit(checked: Checked) -> None:
+    if checked.loss == "huber" and checked.huber_delta is None and checked.learning_rate is not None:
+        raise ValueError('a numeric learning_rate needs a numeric huber_delta: give one, or use learning_rate="auto"')
+
+
+def check_for_stream(checked: Checked) -> None:
+    if checked.l1 > 0 and checked.learning_rate is None:
+        raise ValueError("partial_fit with l1 needs a numeric learning_rate: or use l2, or fit")
+    if checked.half_life is not None and checked.learning_rate is not None:
+        raise ValueError('partial_fit with half_life needs learning_rate="auto": a constant rate forgets by itself')
+
+
+def number(name: str, value: object, *, above: bool = False, other: str = "") -> float:
+    """A finite number that is at least zero, or with `above`, more than zero."""
+    wanted = f"{name} must be {other and other + ' or '}a finite number {'above 0' if above else 'of 0 or more'}"
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise (ValueError if other and isinstance(value, str) else TypeError)(f"{wanted}, not {value!r}")
+    result = math.inf if isinstance(value, int) and value.bit_length() > 1023 else float(value)
+    if not math.isfinite(result) or result < 0 or (above and result == 0):
+        raise ValueError(f"{wanted}, not {value!r}")
+    return result
+
+
+def threads(n_jobs: object) -> int | None:
+    """None lets the core choose. Below -1, `n_jobs` counts back from the number of cores, as in joblib."""
+    if n_jobs is None:
+        return None
+    count = _integer("n_jobs", n_jobs)
+    if count == 0:
+        raise ValueError("n_jobs must not be 0: give a number of threads, or None or -1 for every core")
+    return None if count == -1 else min(count, 1 << 16) if count > 0 else max(1, (os.cpu_count() or 1) + 1 + count)
+
+
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _choice(name: str, value: object, *options: str) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return str(value)
+
+
+def _integer(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    return int(value)
+
+
+def _count(name: str, value: object) -> int:
+    count = _integer(name, value)
+    if count < 1:
+        raise ValueError(f"{name} must be at least 1, not {count}")
+    return min(count, 1 << 62)
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _half_life(value: object) -> float | None:
+    rows = None if value is None else number("half_life", value, above=True, other="None")
+    if rows is not None and rows < 1:
+        raise ValueError(f"half_life counts rows, and must be at least 1, not {value!r}")
+    return rows
+
+
+def _seed(random_state: object) -> int:
+    if random_state is None:
+        return secrets.randbits(64)
+    if not isinstance(random_state, Integral) and isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(8), "little")
+    seed = _integer("random_state", random_state)
+    if seed < 0:
+        raise ValueError(f"random_state must not be negative, but is {seed}")
+    return seed % (1 << 64)

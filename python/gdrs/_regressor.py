@@ -1,0 +1,113 @@
+"""The estimator for numeric targets."""
+
+import dataclasses
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from gdrs import _core, _dask, _rows
+from gdrs._estimator import MARGINS, Estimator, parameter_reader
+from gdrs._fitted import Fitted
+from gdrs._rows import Floats
+from gdrs._sources import Encoding, Source
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class GDRegressor(Estimator):
+    """A linear model `h(x) = intercept_ + coef_ . x`, learned by gradient descent.
+
+    It minimises `mean(loss) + l1 * |coef_|_1 + l2 / 2 * |coef_|^2` on the columns as they are. No scaling is needed.
+
+    Parameters
+    ----------
+    method : "batch", "sgd" or "minibatch"
+        Whether a step uses all rows, one row, or `batch_size` rows.
+    learning_rate : "auto" or float
+        "auto" is preconditioned descent, which ends at the optimum untuned. A number gives the textbook rule.
+    learning_rate_decay : float
+        A numeric rate becomes `learning_rate / (1 + learning_rate_decay * updates so far)`.
+    reduction : "mean" or "sum"
+        Whether a numeric rate multiplies the mean or the sum of a batch's gradients.
+    batch_size : int
+        The rows in a step of "minibatch".
+    max_iter : int
+        The most epochs.
+    tol : float or None
+        The fit stops once `gap_` is this small. None runs `max_iter` epochs with no test.
+    loss : "squared_error" or "huber"
+        Half the squared error, or that up to `huber_delta` and a straight line beyond, which resists outliers.
+    huber_delta : float or None
+        None takes 1.345 robust standard deviations of the residuals.
+    l1, l2 : float
+        The lasso and ridge penalties. The intercept is not penalised.
+    fit_intercept : bool
+    shuffle : bool
+        Whether "sgd" and "minibatch" visit the rows in a new order each epoch.
+    half_life : float or None
+        The number of later rows after which a row counts half.
+    random_state : int, None or a NumPy generator
+        The seed of the shuffles.
+    n_jobs : int or None
+        The threads to use. None or -1 is `OMP_NUM_THREADS`, or else every core. The result does not depend on it.
+    verbose : bool
+        Print each epoch's objective and gap.
+    """
+
+    _: dataclasses.KW_ONLY
+    loss: Literal["squared_error", "huber"] = "squared_error"
+    huber_delta: float | None = None
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learns more rows, on top of all that the model has learned. A call is all or nothing."""
+        fitted = self._fitted
+        # Plain arrays under unchanged parameters need nothing from Python.
+        if not (
+            fitted is not None
+            and (stream := fitted.stream) is not None
+            and type(X) is np.ndarray
+            and stream.params == self._read_params(self)
+            and fitted.model.learn(X, y, sample_weight, stream.settings)
+        ):
+            self._partial_fit(X, y, sample_weight, Encoding())
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """`h(x)` for each row, as a float64 array. A Dask collection gives a lazy one."""
+        if type(X) is not np.ndarray and _dask.is_lazy(X):
+            return _dask.apply(self, "predict", X)
+        return self._apply(self._learned(), X, MARGINS)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R squared: 1 for a perfect fit, and 0 for predicting the mean."""
+        predicted, y, weights = self._for_scoring(X, y, sample_weight)
+        y = _rows.finite(y, "y")
+        deviations = y - y[np.argmax(weights)]
+        deviations -= weights @ deviations
+        missed, spread = (float((weights * errors) @ errors) for errors in (y - predicted, deviations))
+        return 1 - missed / spread if spread else float(missed == 0)
+
+    @property
+    def huber_delta_(self) -> float:
+        """The `huber_delta` in use, given or estimated."""
+        delta = self._learned().model.huber_delta
+        if delta is None:
+            raise AttributeError('huber_delta_ exists only after learning with loss="huber"')
+        return delta
+
+    @staticmethod
+    def _shaped(coef: Floats, intercepts: Floats) -> tuple[Floats, float]:
+        return coef[:], float(intercepts[0])
+
+    def _encoding(self, source: Source, half_life: float | None) -> tuple[Encoding, None, None]:
+        if half_life is not None:
+            source.summaries(with_classes=False)
+        return Encoding(half_life=half_life), None, None
+
+    def _start_from(self, coef: Floats) -> None:
+        if coef.ndim != 1 or coef.size == 0:
+            raise ValueError(f"coef_ must have one value for each column, but its shape is {coef.shape}")
+        checked = self._checked()
+        self._fitted = Fitted(_core.Model(coef.size, _core.Settings(checked, None)), checked.fit_intercept)
+
+
+GDRegressor._read_params = parameter_reader(GDRegressor)

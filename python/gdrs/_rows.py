@@ -1,0 +1,260 @@
+"""Turns what users pass as X, y and weights into arrays that the Rust core reads in place.
+
+SciPy, pandas and polars objects are recognised by what they offer, so none of them is imported. NaN and infinity are
+left for the core, which meets them during its first pass.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gdrs import _core
+from gdrs._errors import DataConversionWarning, TooLargeError, warn
+
+Array = NDArray[Any]
+Floats = NDArray[np.float64]
+
+MOST_COLUMNS = 1 << 28
+_NUMERIC = "fiub"
+# A shorter frame is copied whole, which is quicker than asking it for each column.
+_TALL = 2048
+
+
+class Csr(NamedTuple):
+    data: Array
+    indices: Array
+    indptr: Array
+    shape: tuple[int, int]
+
+
+class Columns(NamedTuple):
+    arrays: list[Array]
+    shape: tuple[int, int]
+
+
+Matrix = Array | Csr | Columns
+Rows = tuple[Matrix, Floats, Floats | None]
+
+
+def matrix(X: Any, columns_if_empty: int | None = None) -> Matrix:
+    if isinstance(X, Csr):
+        return X
+    if hasattr(type(X), "tocsr"):
+        return _sparse(X)
+    x = _frame(X) if _is_frame(X) else _dense(X, columns_if_empty)
+    _check_width(x.shape)
+    return x
+
+
+def _check_width(shape: tuple[int, ...]) -> None:
+    if shape[1] == 0:
+        raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+    if shape[1] > MOST_COLUMNS:
+        raise TooLargeError(f"X has {shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}")
+
+
+def _is_frame(X: Any) -> bool:
+    return hasattr(type(X), "columns")
+
+
+def column_labels(X: Any) -> list[Any] | None:
+    """The column labels of a data frame or an Arrow table."""
+    if not _is_frame(X):
+        return None
+    labels = X.column_names if hasattr(type(X), "column_names") else X.columns
+    return list(labels.tolist() if hasattr(labels, "tolist") else labels)
+
+
+def targets(y: Any, rows: int) -> Array:
+    """`y` as one value for each row, of whatever type it has."""
+    if y is None:
+        raise ValueError("this estimator requires y to be passed, but the target y is None")
+    array = plain(y, "y")
+    if array.ndim == 2 and array.shape[1] == 1:
+        warn(
+            DataConversionWarning, "A column-vector y was passed when a 1d array was expected. It is read as y.ravel()."
+        )
+        array = array[:, 0]
+    return _one_for_each_row(array, "y", rows)
+
+
+def weights(sample_weight: Any, rows: int) -> Floats | None:
+    if sample_weight is None:
+        return None
+    array = plain(sample_weight, "sample_weight")
+    array = _one_for_each_row(np.full(rows, array) if array.ndim == 0 else array, "sample_weight", rows)
+    return floats(array, "sample_weight")
+
+
+def floats(values: Any, name: str) -> Floats:
+    return np.require(_numbers(plain(values, name), name), np.float64, ["C", "A"])
+
+
+def finite(values: Any, name: str, *, signed: bool = True) -> Floats:
+    """For values that the core does not read as rows."""
+    array = floats(values, name)
+    is_fine = np.isfinite(array) if signed else np.isfinite(array) & (array >= 0)
+    if not is_fine.all():
+        at = int(np.argmin(is_fine))
+        what = "NaN" if np.isnan(array.flat[at]) else f"the value {array.flat[at]}"
+        raise ValueError(f"{name} contains {what}{_place(array, at)}")
+    return array
+
+
+def shaped_like(values: Any, name: str, shape: tuple[int, ...]) -> Floats:
+    """Finite values, flat, that have `shape` apart from axes of length one."""
+    array, wanted = finite(values, name), tuple(length for length in shape if length != 1)
+    if np.squeeze(array).shape != wanted:
+        raise ValueError(f"{name} must have the shape {wanted or (1,)}, not {np.shape(values)}")
+    return array.ravel()
+
+
+def _one_for_each_row(array: Array, name: str, rows: int) -> Array:
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be a 1d array with one value for each row, but its shape is {array.shape}")
+    if len(array) != rows:
+        raise ValueError(f"X has {rows} rows, but {name} has {len(array)}")
+    return array
+
+
+def _dense(X: Any, columns_if_empty: int | None) -> Array:
+    array = plain(X, "X")
+    if array.shape == (0,):
+        array = array.reshape(0, columns_if_empty or 1)
+    if array.ndim != 2:
+        advice = " Reshape your data: X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+        raise ValueError(f"X must be 2-dimensional, but its shape is {array.shape}.{advice * (array.ndim == 1)}")
+    return _readable(_numbers(array, "X"))
+
+
+def _readable(array: Array) -> Array:
+    if _core.reads_in_place(array):
+        return array
+    narrowest = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+    return np.array(array, dtype=narrowest, order="F" if array.flags.f_contiguous else "C")
+
+
+def plain(values: Any, name: str) -> Array:
+    if type(values) is np.ndarray:
+        return values
+    if "numpy.ma" in sys.modules and _has_masked_values(values):
+        mask = np.ma.getmaskarray(np.ma.asarray(values))
+        raise ValueError(f"{name} contains a masked value{_place(mask, int(np.argmax(mask)))}")
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        lengths = [np.size(np.asarray(row, dtype=object)) for row in values]
+        row = next((i for i, length in enumerate(lengths) if length != lengths[0]), None)
+        cause = error if row is None else f"row {row} has {lengths[row]} values, but row 0 has {lengths[0]}"
+        raise ValueError(f"{name} is not rectangular: {cause}") from None
+    # One piece of text in a list makes text of all its numbers, which would hide where it is.
+    return np.asarray(values, dtype=object) if array.dtype.kind == "U" and isinstance(values, list | tuple) else array
+
+
+def _has_masked_values(values: Any) -> bool:
+    has_array_rows = isinstance(values, list | tuple) and len(values) > 0 and isinstance(values[0], np.ndarray)
+    return any(
+        isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part)
+        for part in (values if has_array_rows else [values])
+    )
+
+
+def _place(array: Array, flat_index: int) -> str:
+    index = np.unravel_index(flat_index, array.shape or (1,))
+    return " at " + ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
+
+
+def _numbers(array: Array, name: str, place: Callable[[Array, int], str] = _place) -> Array:
+    """Refuses all that is not a real number. Text is refused even if it spells one."""
+    if array.dtype.kind in _NUMERIC:
+        return array
+    if array.size == 0:
+        return np.zeros(array.shape)
+    if array.dtype.kind == "c":
+        where = place(array, int(np.argmax(array.imag != 0)))
+        raise ValueError(f"Complex data not supported: {name} contains a complex number{where}")
+    if array.dtype.kind in "mM":
+        raise TypeError(f"{name} contains dates or times{place(array, 0)}: convert them to numbers, such as seconds")
+    never = str | bytes | complex | np.complexfloating | np.datetime64 | np.timedelta64 | np.void
+    if array.dtype.kind == "O" and not any(issubclass(kind, never) for kind in set(map(type, array.flat))):
+        try:
+            return array.astype(np.float64)
+        except (TypeError, ValueError, OverflowError):
+            pass
+    for at, value in enumerate(array.flat):
+        if isinstance(value, never):
+            what = "text" if isinstance(value, str | bytes) else f"a {type(value).__name__}"
+            raise ValueError(f"{name} contains {what}{place(array, at)}, not a real number: {str(value)[:40]!r}")
+        if value is None or type(value).__name__ in ("NAType", "NaTType"):
+            raise ValueError(f"{name} contains NaN or a missing value{place(array, at)}")
+        try:
+            float(value)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise TypeError(f"{name} contains a {type(value).__name__}{place(array, at)}: {error}") from None
+    raise TypeError(f"{name} must hold numbers, but has dtype {array.dtype}")
+
+
+def _frame(frame: Any) -> Array | Columns:
+    if not hasattr(type(frame), "shape"):
+        raise TypeError(f"X is a {type(frame).__name__}, whose rows are not in memory: collect it first")
+    is_pandas, is_polars = hasattr(type(frame), "iloc"), hasattr(type(frame), "get_columns")
+    shape = (int(frame.shape[0]), int(frame.shape[1]))
+    dtypes = set(frame.dtypes) if is_pandas or is_polars else set()
+    if is_pandas and all(isinstance(dtype, np.dtype) and dtype.kind in _NUMERIC for dtype in dtypes):
+        # Columns that are not contiguous lie in one row-major array, which comes back without a copy.
+        if shape[0] < _TALL or shape[1] == 0 or not frame.iloc[:, 0].to_numpy().flags.contiguous:
+            return _readable(frame.to_numpy(dtype=None if len(dtypes) == 1 else np.float64))
+    elif is_polars and shape[0] < _TALL and all(dtype.is_float() for dtype in dtypes):
+        return _readable(frame.to_numpy())
+    columns = (
+        (column for _, column in frame.items()) if is_pandas else frame.get_columns() if is_polars else frame.columns
+    )
+    labels = column_labels(frame) or []
+    return Columns([_column(column, j, labels[j]) for j, column in enumerate(columns)], shape)
+
+
+def _column(column: Any, position: int, label: object) -> Array:
+    where = f"column {position} ({label!r})"
+    dtype = getattr(column, "dtype", None)
+    if getattr(dtype, "name", None) == "category":
+        raise TypeError(f"{where} of X is categorical: encode it first, with pandas.get_dummies for example")
+    is_nullable = not isinstance(dtype, np.dtype) and getattr(dtype, "kind", "O") in _NUMERIC
+    array = column.to_numpy(dtype=np.float64, na_value=np.nan) if is_nullable else np.asarray(column)
+    if array.ndim != 1:
+        raise TypeError(f"{where} of X holds several values in each row: give each a column of its own")
+    return _readable(_numbers(array, "X", lambda _, row: f" at row {row}, {where}"))
+
+
+def _sparse(X: Any) -> Csr:
+    if X.ndim != 2:
+        raise ValueError(f"X must be 2-dimensional, but its shape is {X.shape}. Reshape your data with X.reshape.")
+    shape = (int(X.shape[0]), int(X.shape[1]))
+    _check_width(shape)
+    if X.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: X is a sparse matrix of {X.dtype}")
+    csr = X if X.format == "csr" else _checked(X).tocsr()
+    indices, indptr = (
+        np.require(a, np.int32 if a.dtype == np.int32 else np.int64, ["C", "A"]) for a in (csr.indices, csr.indptr)
+    )
+    return Csr(_readable(_numbers(csr.data, "X")), indices, indptr, shape)
+
+
+def _checked(X: Any) -> Any:
+    """SciPy's conversions trust their indices, and write out of bounds if those were edited. This checks them on a
+    second matrix over the same arrays, because checking may also trim or recast a matrix's attributes."""
+    try:
+        if X.format == "coo":
+            return type(X)((X.data, (X.row, X.col)), shape=X.shape)
+        if X.format in ("csc", "bsr"):
+            X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
+            X.check_format(full_check=True)
+            if np.any(np.diff(X.indptr) < 0):
+                raise ValueError("indptr must not decrease")
+        if X.format == "lil" and list(map(len, X.rows)) != list(map(len, X.data)):
+            raise ValueError("its rows and data differ in length")
+    except ValueError as error:
+        raise ValueError(f"X is a broken sparse matrix: {error}") from None
+    return X

@@ -1,0 +1,157 @@
+"""Training rows in memory or in blocks. `_dask` adds rows on other machines."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gdrs import _core, _labels, _rows
+from gdrs._fitted import ColumnLabels
+from gdrs._rows import Array, Floats, Matrix, Rows
+
+
+class Summary(NamedTuple):
+    """What has to be known of every block before the first pass, for a classifier or a half-life."""
+
+    rows: int
+    counted_rows: int
+    classes: _labels.Tally | None
+
+
+class Block(NamedTuple):
+    x: Matrix
+    y: Array
+    weights: Floats | None
+
+    @classmethod
+    def read(cls, X: Any, y: Any, sample_weight: Any = None, *, columns: int | None = None) -> "Block":
+        x = _rows.matrix(X, columns)
+        return cls(x, _rows.targets(y, x.shape[0]), _rows.weights(sample_weight, x.shape[0]))
+
+    def summary(self, with_classes: bool) -> Summary:
+        weights = None if self.weights is None else _rows.finite(self.weights, "sample_weight", signed=False)
+        counted_rows = len(self.y) if weights is None else int(np.count_nonzero(weights))
+        return Summary(len(self.y), counted_rows, _labels.tally(self.y, weights) if with_classes else None)
+
+
+class Encoding(NamedTuple):
+    """How targets and weights become the numbers that the core takes."""
+
+    classes: Array | None = None
+    class_factors: Floats | None = None
+    half_life: float | None = None
+    # Labels whose rows `class_weight` has made weightless are among `classes` here, but not in the model.
+    class_numbers: Floats | None = None
+
+    def apply(self, block: Block, later_rows: int = 0) -> Rows:
+        x, y, weights = block
+        if self.half_life is not None:
+            weights = _core.aged_weights(np.ones(len(y)) if weights is None else weights, self.half_life, later_rows)
+        if self.classes is None:
+            return x, _rows.floats(y, "y"), weights
+        codes = _labels.encode(y, self.classes, weights)
+        if self.class_factors is not None:
+            factors = self.class_factors[codes]
+            weights = factors if weights is None else _rows.finite(weights, "sample_weight", signed=False) * factors
+        return x, codes.astype(np.float64) if self.class_numbers is None else self.class_numbers[codes], weights
+
+
+class Source(Protocol):
+    # For blocks, these two are known only once a block has been read.
+    columns: int | None
+    labels: ColumnLabels | None
+
+    def summaries(self, with_classes: bool) -> list[Summary]: ...
+
+    def for_core(self, encoding: Encoding) -> dict[str, Any]:
+        """The keyword argument that gives these rows to `_core.fit`."""
+        ...
+
+
+def later_rows(summaries: list[Summary]) -> list[int]:
+    """For each block, how many rows of positive weight follow it."""
+    total = sum(summary.counted_rows for summary in summaries)
+    return [total - passed for passed in itertools.accumulate(summary.counted_rows for summary in summaries)]
+
+
+class InMemory:
+    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
+        self.block = Block.read(X, y, sample_weight)
+        self.columns: int | None = self.block.x.shape[1]
+        self.labels = ColumnLabels.of(X)
+        if len(self.block.y) == 0:
+            raise ValueError("X has 0 rows, and a fit needs at least 1")
+
+    def summaries(self, with_classes: bool) -> list[Summary]:
+        return [self.block.summary(with_classes)]
+
+    def for_core(self, encoding: Encoding) -> dict[str, Any]:
+        return {"rows": encoding.apply(self.block)}
+
+
+class InBlocks:
+    def __init__(self, open_blocks: Callable[[], Iterable[Any]]) -> None:
+        if not callable(open_blocks):
+            raise TypeError(
+                "open_blocks must be a function that yields the blocks anew for each pass, such as "
+                f"lambda: iter(blocks), not a {type(open_blocks).__name__}"
+            )
+        self.open_blocks = open_blocks
+        self.labels: ColumnLabels | None = None
+        self.columns: int | None = None
+        self.summary: Summary | None = None
+
+    def summaries(self, with_classes: bool) -> list[Summary]:
+        total = Summary(0, 0, None)
+        for rows, counted_rows, classes in self._read(lambda block: block.summary(with_classes)):
+            if classes and total.classes:
+                classes = _labels.merge([total.classes, classes])
+            total = Summary(total.rows + rows, total.counted_rows + counted_rows, classes)
+        if total.rows == 0:
+            raise ValueError("open_blocks() gave no rows")
+        self.summary = total
+        return [total]
+
+    def for_core(self, encoding: Encoding) -> dict[str, Any]:
+        def open_encoded() -> Iterator[Rows]:
+            rows, left = 0, self.summary.counted_rows if self.summary else 0
+
+            def encode(block: Block) -> Rows:
+                nonlocal rows, left
+                rows += len(block.y)
+                left -= block.summary(with_classes=False).counted_rows if encoding.half_life else 0
+                return encoding.apply(block, max(left, 0))
+
+            yield from self._read(encode)
+            if self.summary and rows != self.summary.rows:
+                raise ValueError(
+                    f"open_blocks() gave {self.summary.rows} rows in one pass and {rows} in a later one: "
+                    "each call must start anew and give the same rows"
+                )
+
+        return {"open_blocks": open_encoded}
+
+    def _read(self, use: Callable[[Block], Any]) -> Iterator[Any]:
+        """Holds no block while the next one is being made."""
+        numbers = itertools.count()
+        results = map(lambda item: self._use(item, next(numbers), use), self.open_blocks())  # noqa: C417
+        return filter(None, results)
+
+    def _use(self, item: Any, number: int, use: Callable[[Block], Any]) -> Any:
+        try:
+            if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+                raise TypeError(f"a block must be (X, y) or (X, y, weights), not a {type(item).__name__}")
+            block = Block.read(*item)
+            if len(block.y) == 0:
+                return None
+            if self.columns is None:
+                self.columns, self.labels = block.x.shape[1], ColumnLabels.of(item[0])
+            if block.x.shape[1] != self.columns:
+                raise ValueError(f"X has {block.x.shape[1]} columns, but the first block has {self.columns}")
+            if self.labels:
+                self.labels.check(item[0])
+            return use(block)
+        except (TypeError, ValueError) as error:
+            error.args = (f"in block {number}: {error}",)
+            raise
