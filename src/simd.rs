@@ -192,15 +192,6 @@ pub fn sum(values: &[f64]) -> f64 {
     dispatch!(cpu => sum_on(cpu, values))
 }
 
-/// `sum_i weights_i * values_i^2`, to within rounding.
-pub fn weighted_squares(weights: &[f64], values: &[f64]) -> f64 {
-    let mut sums = [0.0; LANES];
-    for (weights, values) in weights.chunks(LANES).zip(values.chunks(LANES)) {
-        sums.iter_mut().zip(weights).zip(values).for_each(|((sum, weight), value)| *sum += weight * value * value);
-    }
-    sums.iter().sum()
-}
-
 /// A polynomial, lowest power first, as four interleaved Horner chains that the CPU runs side by side.
 #[inline(always)]
 fn polynomial(coefficients: &[f64; 16], x: f64) -> f64 {

@@ -38,6 +38,14 @@ impl<'a> Block<'a> {
         self.weights.map_or(1.0, |weights| weights[row])
     }
 
+    #[inline(always)]
+    pub fn prefetch_labels(&self, start: usize, len: usize) {
+        Values::F64(self.y).prefetch(start, len);
+        if let Some(weights) = self.weights {
+            Values::F64(weights).prefetch(start, len);
+        }
+    }
+
     /// Replaces `out` with the picked rows' weights, times `factor`.
     #[inline(always)]
     pub fn read_weights(&self, pick: &Pick, factor: f64, out: &mut Vec<f64>) {

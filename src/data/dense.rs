@@ -44,7 +44,7 @@ impl Dense<'_> {
             }
             Self::Columns(list) => dispatch!(cpu => transpose_columns(cpu, list, &pick, &mut scratch.strip, out)),
         }
-        DenseTile::packed(out, rows, columns).centred(centre)
+        DenseTile::packed(out, rows, columns, centre)
     }
 }
 

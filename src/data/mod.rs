@@ -4,6 +4,7 @@
 
 mod block;
 mod dense;
+mod dense_tile;
 mod packed;
 mod sparse;
 mod tile;
@@ -15,9 +16,10 @@ use serde::{Deserialize, Serialize};
 
 pub use block::{Block, check_weights};
 pub use dense::Dense;
+pub use dense_tile::DenseTile;
 pub use packed::Packed;
 pub use sparse::{Csr, Indices};
-pub use tile::{DenseTile, SparseRow, SparseTile, Tile};
+pub use tile::{SparseRow, SparseTile, Tile};
 pub use values::Values;
 
 use crate::error::{Error, Result};

@@ -72,7 +72,7 @@ impl Packed {
         if self.sparse {
             Tile::Sparse(self.scratch.sparse.rows.tile(self.columns))
         } else {
-            Tile::Dense(DenseTile::packed(&self.scratch.values, self.rows, self.columns))
+            Tile::Dense(DenseTile::packed(&self.scratch.values, self.rows, self.columns, &[]))
         }
     }
 }

@@ -2,25 +2,14 @@
 
 use std::ops::Range;
 
-use super::Centre;
+use super::{Centre, DenseTile};
 use crate::linalg::{self, MatMut, MatRef};
-use crate::simd::{self, Cpu, LANES, Lanes, SimdBase, SimdFloat, Tail, dispatch};
+use crate::simd::{self, Cpu, dispatch};
 
 #[derive(Clone, Copy)]
 pub enum Tile<'a> {
     Dense(DenseTile<'a>),
     Sparse(SparseTile<'a>),
-}
-
-/// Rows are read in whole vectors, so a row's last one may run into whatever follows it. Kernels mask that off.
-#[derive(Clone, Copy)]
-pub struct DenseTile<'a> {
-    /// Holds at least `(rows - 1) * stride + padded(columns)` values.
-    values: &'a [f64],
-    stride: usize,
-    rows: usize,
-    columns: usize,
-    centre: &'a [[f64; LANES]],
 }
 
 /// Every index is below `columns`, and the centre is already subtracted.
@@ -42,7 +31,7 @@ impl<'a> Tile<'a> {
     #[inline(always)]
     pub fn rows(self) -> usize {
         match self {
-            Self::Dense(tile) => tile.rows,
+            Self::Dense(tile) => tile.rows(),
             Self::Sparse(tile) => tile.rows(),
         }
     }
@@ -50,7 +39,7 @@ impl<'a> Tile<'a> {
     #[inline(always)]
     pub fn columns(self) -> usize {
         match self {
-            Self::Dense(tile) => tile.columns,
+            Self::Dense(tile) => tile.columns(),
             Self::Sparse(tile) => tile.columns,
         }
     }
@@ -59,9 +48,7 @@ impl<'a> Tile<'a> {
     pub fn slice(self, rows: Range<usize>) -> Self {
         assert!(rows.start < rows.end && rows.end <= self.rows());
         match self {
-            Self::Dense(tile) => {
-                Self::Dense(DenseTile { values: &tile.values[rows.start * tile.stride..], rows: rows.len(), ..tile })
-            }
+            Self::Dense(tile) => Self::Dense(tile.slice(rows)),
             Self::Sparse(tile) => Self::Sparse(SparseTile { starts: &tile.starts[rows.start..=rows.end], ..tile }),
         }
     }
@@ -69,7 +56,7 @@ impl<'a> Tile<'a> {
     #[inline(always)]
     pub fn for_each_entry(self, row: usize, mut visit: impl FnMut(usize, f64)) {
         match self {
-            Self::Dense(tile) => (0..tile.columns).for_each(|j| visit(j, tile.at(row, j))),
+            Self::Dense(tile) => (0..tile.columns()).for_each(|j| visit(j, tile.at(row, j))),
             Self::Sparse(tile) => tile.row(row).entries().for_each(|(j, value)| visit(j, value)),
         }
     }
@@ -118,7 +105,7 @@ impl<'a> Tile<'a> {
         for (i, &weight) in weights.iter().enumerate() {
             match self {
                 Self::Dense(tile) => {
-                    let row = sums.iter_mut().zip(&tile.values[i * tile.stride..]);
+                    let row = sums.iter_mut().zip(tile.stored_row(i));
                     row.for_each(|(sum, &value)| *sum += if value != 0.0 { weight } else { 0.0 });
                 }
                 Self::Sparse(tile) => {
@@ -129,36 +116,47 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// `sum += factor * x_row`, with `sum` padded.
+    /// `out = x_row`, with `out` padded.
     #[inline(always)]
-    pub fn add_row<C: Cpu>(self, cpu: C, row: usize, factor: f64, sum: &mut [f64]) {
+    pub fn write_row<C: Cpu>(self, cpu: C, row: usize, out: &mut [f64]) {
         match self {
-            Self::Dense(tile) => {
-                let (sum, last) = (&mut simd::lines_mut(sum)[..tile.lines()], tile.lines() - 1);
-                for line in 0..last {
-                    let x = tile.load(cpu, row, line) - tile.centre(cpu, line);
-                    x.mul_add(factor, simd::load(cpu, &sum[line])).store_array(&mut sum[line]);
-                }
-                let x = Tail::of(cpu, tile.columns).keep(tile.load(cpu, row, last) - tile.centre(cpu, last));
-                x.mul_add(factor, simd::load(cpu, &sum[last])).store_array(&mut sum[last]);
+            Self::Dense(tile) => tile.write_row(cpu, row, out),
+            Self::Sparse(tile) => {
+                out.fill(0.0);
+                tile.row(row).add_to(out, 1.0);
             }
-            Self::Sparse(tile) => tile.row(row).add_to(sum, factor),
+        }
+    }
+
+    /// For each row `i` and each `(slot, factor)` in `targets(i)`, adds `factor * (x_i, 1)` to that row of `panel`, or
+    /// with `REPLACE` puts it there. The panel's rows are padded.
+    #[inline(always)]
+    pub fn scatter<C: Cpu, const N: usize, const REPLACE: bool>(
+        self,
+        cpu: C,
+        targets: impl Fn(usize) -> [(usize, f64); N],
+        panel: &mut [f64],
+    ) {
+        match self {
+            Self::Dense(tile) => tile.scatter::<C, N, REPLACE>(cpu, targets, panel),
+            Self::Sparse(tile) => {
+                let width = simd::padded(tile.columns + 1);
+                for (i, (slot, factor)) in (0..tile.rows()).flat_map(|i| targets(i).map(|target| (i, target))) {
+                    let out = &mut panel[slot * width..][..width];
+                    if REPLACE {
+                        out.fill(0.0);
+                    }
+                    tile.row(i).add_to(out, factor);
+                    out[tile.columns] += factor;
+                }
+            }
         }
     }
 
     #[inline(always)]
     pub fn squared_norm<C: Cpu>(self, cpu: C, row: usize) -> f64 {
         match self {
-            Self::Dense(tile) => {
-                let last = tile.lines() - 1;
-                let x = Tail::of(cpu, tile.columns).keep(tile.load(cpu, row, last) - tile.centre(cpu, last));
-                let mut sum = x * x;
-                for line in 0..last {
-                    let x = tile.load(cpu, row, line) - tile.centre(cpu, line);
-                    sum = x.mul_add(x, sum);
-                }
-                sum.reduce_sum()
-            }
+            Self::Dense(tile) => tile.squared_norm(cpu, row),
             Self::Sparse(tile) => simd::dot_on(cpu, tile.row(row).values, tile.row(row).values),
         }
     }
@@ -186,150 +184,6 @@ impl<'a> Tile<'a> {
                 }
             }),
         }
-    }
-}
-
-impl<'a> DenseTile<'a> {
-    /// `None` if `values` ends inside the last row's last vector.
-    pub(super) fn new(
-        values: &'a [f64],
-        stride: usize,
-        rows: usize,
-        columns: usize,
-        centre: &'a [f64],
-    ) -> Option<Self> {
-        let needed =
-            rows.checked_sub(1).map_or(Some(0), |last| last.checked_mul(stride)?.checked_add(simd::padded(columns)));
-        (values.len() >= needed?).then_some(Self { values, stride, rows, columns, centre: simd::lines(centre) })
-    }
-
-    pub fn packed(values: &'a [f64], rows: usize, columns: usize) -> Self {
-        Self::new(values, simd::padded(columns), rows, columns, &[]).expect("packed rows are padded")
-    }
-
-    pub(super) fn centred(self, centre: &'a [f64]) -> Self {
-        Self { centre: simd::lines(centre), ..self }
-    }
-
-    #[inline(always)]
-    pub fn rows(self) -> usize {
-        self.rows
-    }
-
-    /// A row of a [`Packed`](super::Packed) tile, with its padding.
-    #[inline(always)]
-    pub fn packed_row(self, row: usize) -> &'a [f64] {
-        debug_assert!(self.centre.is_empty() && self.stride == simd::padded(self.columns));
-        &self.values[row * self.stride..][..self.stride]
-    }
-
-    #[inline(always)]
-    pub(super) fn at(self, row: usize, column: usize) -> f64 {
-        self.values[row * self.stride + column] - self.centre.as_flattened().get(column).unwrap_or(&0.0)
-    }
-
-    #[inline(always)]
-    fn lines(self) -> usize {
-        self.columns.div_ceil(LANES)
-    }
-
-    #[inline(always)]
-    fn address(self, row: usize, line: usize) -> *const f64 {
-        self.values.as_ptr().wrapping_add(row * self.stride + line * LANES)
-    }
-
-    /// The compiler can drop this assertion from the kernels' loops, which it cannot do with a slice's own.
-    #[inline(always)]
-    fn load<C: Cpu>(self, cpu: C, row: usize, line: usize) -> Lanes<C> {
-        assert!(row < self.rows && line < self.lines());
-        // SAFETY: the vector ends by `(rows - 1) * stride + padded(columns)`. `new` checked that `values` is that
-        // long, and `slice` only narrows the rows. `[f64; 8]` is aligned like `f64`.
-        simd::load(cpu, unsafe { &*self.address(row, line).cast() })
-    }
-
-    #[inline(always)]
-    fn centre<C: Cpu>(self, cpu: C, line: usize) -> Lanes<C> {
-        simd::load(cpu, self.centre.get(line).unwrap_or(&[0.0; LANES]))
-    }
-
-    /// Four rows at a time share each load of `coef`. This is the kernel that first touches a borrowed tile, so it
-    /// also asks memory for the next one.
-    #[inline(always)]
-    fn margins<C: Cpu>(self, cpu: C, coef: &[f64], intercept: f64, margins: &mut [f64]) {
-        let (coef, last, tail) = (&simd::lines(coef)[..self.lines()], self.lines() - 1, Tail::of(cpu, self.columns));
-        let (last_coef, last_centre) = (simd::load(cpu, &coef[last]), self.centre(cpu, last));
-        for (group, margins) in margins[..self.rows].chunks_mut(4).enumerate() {
-            let (mut rows, mut sums) = ([0; 4], [simd::splat(cpu, 0.0); 4]);
-            for i in 0..4 {
-                rows[i] = (4 * group + i).min(self.rows - 1);
-            }
-            for line in 0..last {
-                let (coef, centre) = (simd::load(cpu, &coef[line]), self.centre(cpu, line));
-                for i in 0..4 {
-                    simd::prefetch(self.address(rows[i] + self.rows, line));
-                    sums[i] = (self.load(cpu, rows[i], line) - centre).mul_add(coef, sums[i]);
-                }
-            }
-            for i in 0..4 {
-                simd::prefetch(self.address(rows[i] + self.rows, last));
-                sums[i] = tail.keep(self.load(cpu, rows[i], last) - last_centre).mul_add(last_coef, sums[i]);
-            }
-            let totals = simd::totals(sums);
-            match <&mut [f64; 4]>::try_from(&mut *margins) {
-                Ok(margins) => (0..4).for_each(|i| margins[i] = totals[i] + intercept),
-                Err(_) => margins.iter_mut().zip(totals).for_each(|(margin, total)| *margin = total + intercept),
-            }
-        }
-    }
-
-    /// Goes down one vector of columns at a time, so that the sums stay in registers.
-    #[inline(always)]
-    fn accumulate<C: Cpu, const SQUARES: bool>(self, cpu: C, factors: &[f64], first: &mut [f64], second: &mut [f64]) {
-        let (fours, rest) = factors[..self.rows].as_chunks::<4>();
-        for line in 0..self.lines() {
-            let centre = self.centre(cpu, line);
-            let mut sums = [[simd::splat(cpu, 0.0); 4]; 2];
-            macro_rules! add {
-                ($i:expr, $row:expr, $factor:expr) => {
-                    let x = self.load(cpu, $row, line) - centre;
-                    sums[0][$i] = x.mul_add($factor, sums[0][$i]);
-                    if SQUARES {
-                        sums[1][$i] = (x * $factor).mul_add(x, sums[1][$i]);
-                    }
-                };
-            }
-            for (group, factors) in fours.iter().enumerate() {
-                for i in 0..4 {
-                    add!(i, 4 * group + i, factors[i]);
-                }
-            }
-            for (i, &factor) in rest.iter().enumerate() {
-                add!(0, 4 * fours.len() + i, factor);
-            }
-            let tail = Tail::of(cpu, self.columns.min((line + 1) * LANES));
-            for (out, [a, b, c, d]) in [&mut *first, &mut *second].into_iter().zip(sums).take(1 + usize::from(SQUARES))
-            {
-                let out = &mut simd::lines_mut(out)[line];
-                (simd::load(cpu, out) + tail.keep((a + b) + (c + d))).store_array(out);
-            }
-        }
-    }
-
-    /// The centred rows as a matrix, copied into `room` if there is a centre to subtract.
-    fn matrix<'r>(self, room: &'r mut Vec<f64>) -> MatRef<'r, f64>
-    where
-        'a: 'r,
-    {
-        if self.centre.is_empty() {
-            return MatRef::from_row_major_slice_with_stride(self.values, self.rows, self.columns, self.stride);
-        }
-        let width = simd::padded(self.columns);
-        room.clear();
-        room.resize(self.rows * width, 0.0);
-        dispatch!(cpu => for (i, row) in room.chunks_exact_mut(width).enumerate() {
-            Tile::Dense(self).add_row(cpu, i, 1.0, row);
-        });
-        MatRef::from_row_major_slice_with_stride(room, self.rows, self.columns, width)
     }
 }
 

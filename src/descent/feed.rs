@@ -79,7 +79,7 @@ impl Feed<'_> {
 
 /// The coefficients move to another core's cache with each chunk, so a chunk is many times their size.
 fn chunk_rows(x: &Matrix, prepared_width: usize) -> usize {
-    let values = (32 * x.columns()).clamp(1 << 14, 1 << 18);
+    let values = (32 * x.columns()).clamp(1 << 15, 1 << 18);
     let prepared = (values / prepared_width.max(1)).max(128);
     x.rows_holding(values).max(x.shortest_run().min(32)).max(if prepared_width > 0 { 128 } else { 0 }).min(prepared)
 }

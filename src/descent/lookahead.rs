@@ -19,7 +19,8 @@ pub struct Lookahead<'a, C> {
     /// The intercept's `x`: 1, or 0 if it is not fitted.
     one: f64,
     l2: f64,
-    /// `x . w` for the next rows.
+    /// The next rows, and `x . w` for each.
+    coming: [&'a [f64]; AHEAD],
     dots: [f64; AHEAD],
 }
 
@@ -32,11 +33,9 @@ impl<'a, C: Cpu> Lookahead<'a, C> {
         let theta = Some(coefficients.theta_mut()).filter(|theta| theta.outputs() == 1)?;
         let mut coef = simd::zeros(simd::padded(theta.columns()));
         coef[..theta.columns()].copy_from_slice(theta.coef(0));
-        let mut dots = [0.0; AHEAD];
-        for (row, dot) in dots.iter_mut().enumerate().take(x.rows()) {
-            *dot = simd::dot_on(cpu, x.packed_row(row), &coef);
-        }
-        Some(Self { cpu, x, coef, intercept: theta.intercept(0), one, l2, dots })
+        let coming = [x.packed_row(0), x.packed_row(1.min(x.rows() - 1))];
+        let dots = [simd::dot_on(cpu, coming[0], &coef), simd::dot_on(cpu, coming[1], &coef)];
+        Some(Self { cpu, x, coef, intercept: theta.intercept(0), one, l2, coming, dots })
     }
 
     #[inline(always)]
@@ -58,11 +57,12 @@ impl<C: Cpu> Hypothesis for Lookahead<'_, C> {
     fn step(&mut self, row: usize, rate: f64, factor: f64, slopes: &[f64]) {
         let (cpu, push, shrink) = (self.cpu, factor * slopes[0], 1.0 - rate * self.l2);
         let coef = simd::lines_mut(&mut self.coef);
-        let (last, lines) = (self.x.rows() - 1, coef.len());
-        let this = &simd::lines(self.x.packed_row(row))[..lines];
-        let next = &simd::lines(self.x.packed_row(last.min(row + 1)))[..lines];
-        let after = &simd::lines(self.x.packed_row(last.min(row + 2)))[..lines];
-        let mut sums = [simd::splat(cpu, 0.0); 4];
+        let (lines, after) = (coef.len(), self.x.packed_row((row + AHEAD).min(self.x.rows() - 1)));
+        let [this, next] = self.coming;
+        self.coming = [next, after];
+        let (this, next, after) =
+            (&simd::lines(this)[..lines], &simd::lines(next)[..lines], &simd::lines(after)[..lines]);
+        let mut sums = [simd::splat(cpu, 0.0); 3];
         for line in 0..lines {
             let (w, x, x_after) =
                 (simd::load(cpu, &coef[line]), simd::load(cpu, &this[line]), simd::load(cpu, &after[line]));

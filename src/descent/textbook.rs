@@ -43,6 +43,7 @@ struct Chunk {
     x: Packed,
     targets: Vec<f64>,
     weights: Vec<f64>,
+    weighted_targets: Vec<f64>,
     squared_targets: f64,
 }
 
@@ -75,7 +76,11 @@ impl Rule {
             chunk.targets.resize(pick.count(), 0.0);
             Values::F64(block.y).read(&pick, &mut chunk.targets);
             block.read_weights(&pick, 1.0 / unit_weight, &mut chunk.weights);
-            chunk.squared_targets = simd::weighted_squares(&chunk.weights, &chunk.targets);
+            chunk.weighted_targets.clear();
+            chunk
+                .weighted_targets
+                .extend(chunk.weights.iter().zip(&chunk.targets).map(|(weight, target)| weight * target));
+            chunk.squared_targets = simd::dot(&chunk.weighted_targets, &chunk.targets);
             chunk.x.fill(block.x, pick, reading)
         };
         Feed { source, team, shuffle, prepared_width: 0 }.run(fetch, |chunk| {

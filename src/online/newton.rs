@@ -188,8 +188,7 @@ impl Newton {
         let Lesson { block, loss, retention, settings, .. } = *call.lesson;
         let (target, weight, width) = (block.y[row], block.weight(row), call.row.len() / 2);
         let ((x, _), (margins, _)) = (call.row.split_at_mut(width), call.margins.split_at_mut(call.desks.len()));
-        simd::lines_mut(x).iter_mut().for_each(|line| simd::splat(cpu, 0.0).store_array(line));
-        tile.add_row(cpu, i, 1.0, x);
+        tile.write_row(cpu, i, x);
         for ((memory, desk), margin) in self.memories.iter().zip(&mut call.desks).zip(&mut *margins) {
             *margin = memory.margin(cpu, x, desk);
         }

@@ -48,6 +48,7 @@ pub struct Moments {
 const BUCKETS: usize = 512;
 /// Runs this short are dealt out in turn, so that neighbouring rare rows do not crowd one shard's buckets.
 const SKETCH_RUN: usize = BUCKETS / 4;
+/// At least the rows of a tile.
 const PANEL_ROWS: usize = 256;
 
 impl Detail {
@@ -57,7 +58,7 @@ impl Detail {
     }
 
     pub fn dense_gram_work(columns: usize) -> f64 {
-        columns as f64 * (1.0 + columns as f64 / 18.0)
+        columns as f64 * (1.0 + columns as f64 / 26.0)
     }
 
     fn sparse_gram_work(entries: f64) -> f64 {
@@ -201,13 +202,6 @@ fn is_cheaper_by_entry(tile: SparseTile, columns: usize) -> bool {
     Detail::sparse_gram_work(tile.indices().len() as f64 / tile.rows() as f64) < Detail::dense_gram_work(columns)
 }
 
-/// `sum += factor * (x_row, 1)`.
-#[inline(always)]
-fn add_extended<C: Cpu>(cpu: C, tile: Tile, row: usize, factor: f64, sum: &mut [f64]) {
-    tile.add_row(cpu, row, factor, sum);
-    sum[tile.columns()] += factor;
-}
-
 impl Part {
     #[inline(always)]
     fn width(&self) -> usize {
@@ -217,17 +211,19 @@ impl Part {
     /// Returns whether the panel filled up.
     #[inline(always)]
     fn add_exactly<C: Cpu>(&mut self, cpu: C, tile: Tile, roots: &[f64]) -> bool {
-        let (width, mut flushed) = (self.width(), false);
-        for (i, &root) in roots.iter().enumerate() {
-            if self.waiting * width == self.panel.len() {
-                self.flush();
-                self.panel.fill(0.0);
-                flushed = true;
-            }
-            add_extended(cpu, tile, i, root, &mut self.panel[self.waiting * width..][..width]);
-            self.waiting += 1;
+        let is_full = (self.waiting + tile.rows()) * self.width() > self.panel.len();
+        if is_full {
+            self.flush();
         }
-        flushed
+        let first_slot = self.waiting;
+        tile.scatter::<C, 1, true>(
+            cpu,
+            #[inline(always)]
+            |i| [(first_slot + i, roots[i])],
+            &mut self.panel,
+        );
+        self.waiting += tile.rows();
+        is_full
     }
 
     fn add_by_entry(&mut self, tile: SparseTile, curvatures: &[f64]) {
@@ -246,16 +242,20 @@ impl Part {
     /// One bucket in each half. With a single bucket, two one-row categories that met would become one.
     #[inline(always)]
     fn add_to_buckets<C: Cpu>(&mut self, cpu: C, first_row: usize, tile: Tile, roots: &[f64]) {
-        let width = self.width();
-        for (i, root) in roots.iter().enumerate() {
-            let random = hash(0, (first_row + i) as u64);
-            for half in 0..2 {
-                let random = random >> (32 * half);
-                let bucket = half * BUCKETS / 2 + (random >> 1) as usize % (BUCKETS / 2);
-                let signed = f64::from_bits((root * std::f64::consts::FRAC_1_SQRT_2).to_bits() | random << 63);
-                add_extended(cpu, tile, i, signed, &mut self.panel[bucket * width..][..width]);
-            }
+        #[inline(always)]
+        fn target(half: usize, random: u64, root: f64) -> (usize, f64) {
+            let signed = f64::from_bits((root * std::f64::consts::FRAC_1_SQRT_2).to_bits() | random << 63);
+            (half * BUCKETS / 2 + (random >> 1) as usize % (BUCKETS / 2), signed)
         }
+        tile.scatter::<C, 2, false>(
+            cpu,
+            #[inline(always)]
+            |i| {
+                let random = hash(0, (first_row + i) as u64);
+                [target(0, random, roots[i]), target(1, random >> 32, roots[i])]
+            },
+            &mut self.panel,
+        );
         self.waiting = BUCKETS;
     }
 
@@ -263,9 +263,9 @@ impl Part {
     fn keep_rows<C: Cpu>(&mut self, cpu: C, tile: Tile, roots: &[f64]) {
         let (width, rows) = (self.width(), &mut self.moments.rows);
         for (i, &root) in roots.iter().enumerate().filter(|(_, root)| **root > 0.0) {
-            let start = rows.len();
-            rows.resize(start + width, 0.0);
-            add_extended(cpu, tile, i, root, &mut rows[start..]);
+            let slot = rows.len() / width;
+            rows.resize((slot + 1) * width, 0.0);
+            tile.slice(i..i + 1).scatter::<C, 1, false>(cpu, |_| [(slot, root)], rows);
         }
     }
 

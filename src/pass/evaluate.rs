@@ -64,6 +64,9 @@ impl Linearised {
     pub fn compute<C: Cpu>(&mut self, cpu: C, trial: &Trial, block: &Block, pick: &Pick, tile: Tile) -> Result<f64> {
         let (rows, theta) = (tile.rows(), &trial.theta);
         self.targets.resize(rows, 0.0);
+        if let Pick::Run(run) = pick {
+            block.prefetch_labels(run.end + rows, rows);
+        }
         Values::F64(block.y).read(pick, &mut self.targets);
         self.targets.iter_mut().for_each(|target| *target -= trial.origin.target);
         self.margins.resize(theta.outputs() * rows, 0.0);
@@ -76,8 +79,8 @@ impl Linearised {
             (0..rows).try_for_each(|i| block.check_finite(pick.row(i)..pick.row(i) + 1))?;
         }
         trial.loss.at_rows(&self.targets, &self.margins, &mut self.terms);
-        block.read_weights(pick, 1.0, &mut self.weights);
         if block.weights.is_some() {
+            block.read_weights(pick, 1.0, &mut self.weights);
             weigh(&mut self.terms, &self.weights);
         }
         Ok(simd::sum_on(cpu, &self.terms.values))
@@ -167,6 +170,7 @@ impl Pass for Evaluate {
                     *sums.gradient.intercept_mut(k) += simd::sum_on(cpu, slopes);
                 }
                 if self.count_nonzeros {
+                    block.read_weights(&Pick::Run(rows.clone()), 1.0, &mut rows_seen.weights);
                     tile.add_nonzero_weights(centre, &rows_seen.weights, &mut sums.nonzero_weight);
                 }
                 Ok::<_, Error>(())

@@ -114,16 +114,15 @@ pub fn for_each_tile(
     team: &Team,
     mut visit: impl FnMut(Range<usize>, Tile) -> Result<()>,
 ) -> Result<()> {
-    const ROWS_PER_CHECKPOINT: usize = 1024;
+    const TILES_PER_CHECKPOINT: usize = 128;
     let mut unchecked = 0;
     for run in runs(rows, x.shortest_run().next_multiple_of(tile_rows)) {
         let tile = x.tile(Pick::Run(run.clone()), reading, scratch)?;
         for part in runs(0..run.len(), tile_rows) {
             visit(run.start + part.start..run.start + part.end, tile.slice(part))?;
         }
-        // Few rows to a tile means wide ones.
-        unchecked += run.len().max(64);
-        if unchecked >= 4 * ROWS_PER_CHECKPOINT {
+        unchecked += run.len().div_ceil(tile_rows);
+        if unchecked >= TILES_PER_CHECKPOINT {
             unchecked = 0;
             team.checkpoint()?;
         }

@@ -1,0 +1,1 @@
+"""Times gdrs beside its peers, in one run: `python -m benches [GROUP ...]`."""
