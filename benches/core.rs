@@ -30,15 +30,10 @@ fn report(work: &str, shape: &str, mut run: impl FnMut()) {
 fn large_buffer(len: usize) -> Vec<f64> {
     let buffer = Vec::<f64>::with_capacity(len);
     #[cfg(target_os = "linux")]
-    {
-        unsafe extern "C" {
-            fn madvise(address: usize, len: usize, advice: i32) -> i32;
-        }
-        const MADV_HUGEPAGE: i32 = 14;
-        // SAFETY: this advice changes how the pages are backed, and never their contents.
-        unsafe {
-            madvise(buffer.as_ptr().addr().next_multiple_of(4096), (len * 8).saturating_sub(4096), MADV_HUGEPAGE)
-        };
+    // SAFETY: this advice changes how the pages are backed, and never their contents.
+    unsafe {
+        let start = buffer.as_ptr().map_addr(|at| at.next_multiple_of(4096)).cast_mut();
+        libc::madvise(start.cast(), (len * 8).saturating_sub(4096), libc::MADV_HUGEPAGE);
     }
     buffer
 }

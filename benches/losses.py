@@ -25,12 +25,11 @@ def compare(
 ) -> None:
     if ONLY not in title:
         return
-    # The optimum is the lower of two tight answers, one of them a peer's.
-    tight = type(ours)(**{**ours.get_params(), "tol": 1e-12})
-    least = min(objective(solution(tight.fit(X, y))), objective(next(iter(solvers.values()))(1e-9)))
+    least = objective(solution(type(ours)(**{**ours.get_params(), "tol": 1e-13}).fit(X, y)))
 
     def gap(found: Solution) -> float:
-        return max(0.0, objective(found) / least - 1)
+        """Signed, so that a peer which beat our tight answer would show."""
+        return objective(found) / least - 1
 
     peers = {name: loosest(solver, gap) for name, solver in solvers.items()}
     race(f"{title}, {shape(*X.shape)}", lambda: solution(ours.fit(X, y)), peers, gap, within=1e-8)
@@ -78,14 +77,13 @@ def softmax() -> None:
 def sparse_logistic() -> None:
     X, signal = zipf(400_000, 100_000)
     y = (2 * signal + np.random.default_rng(0).logistic(size=len(signal)) > 0).astype(int)
-    solvers: dict[str, Callable[[float], Solution]] = {
-        "`newton-cg`": lambda tol: solution(LogisticRegression(solver="newton-cg", tol=tol, max_iter=1000).fit(X, y)),
-        # It penalises the intercept, unless that is scaled up.
-        "liblinear": lambda tol: solution(
-            LogisticRegression(solver="liblinear", tol=tol, intercept_scaling=100).fit(X, y)
-        ),
-    }
-    compare("Sparse logistic", GDClassifier(l2=1 / len(y)), X, y, log_loss(X, y, 1.0), solvers)
+
+    # With no intercept, because liblinear penalises it and would solve another problem.
+    def solver(name: str) -> Callable[[float], Solution]:
+        return lambda tol: solution(LogisticRegression(solver=name, tol=tol, fit_intercept=False).fit(X, y))
+
+    solvers = {f"`{name}`": solver(name) for name in ["newton-cg", "liblinear"]}
+    compare("Sparse logistic", GDClassifier(l2=1 / len(y), fit_intercept=False), X, y, log_loss(X, y, 1.0), solvers)
 
 
 def lasso() -> None:

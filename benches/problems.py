@@ -104,7 +104,7 @@ def least_squares_gap(X: Any, y: Array, weights: Array | None = None) -> Callabl
         Z = (X - share @ X) * np.sqrt(share)[:, None]
         Z /= np.where(np.ptp(X, axis=0) > 0, np.sqrt(np.einsum("ij,ij->j", Z, Z)), np.inf)
         residual = (y - share @ y) * np.sqrt(share)
-        inverse = scipy.linalg.pinvh(Z.T @ Z, rtol=1e-14)
+        inverse = np.linalg.pinv(Z.T @ Z, 1e-14, hermitian=True)
         for _ in range(3):
             residual = residual - Z @ (inverse @ (residual @ Z))
         least = residual @ residual

@@ -76,6 +76,7 @@ def loosest(solver: Callable[[float], Any], gap: Callable[[Any], float], first: 
     """`solver` at the loosest tolerance that reaches a gap of 1e-8. That is a favour, since users do not know it."""
     for step in range(16):
         tol = first * 0.1 ** (step / 2)
-        if gap(solver(tol)) <= 1e-8:
+        start = time.perf_counter()
+        if gap(solver(tol)) <= 1e-8 or time.perf_counter() - start > 20:
             break
     return lambda: solver(tol)

@@ -6,9 +6,9 @@ use crate::error::{Error, Result};
 use crate::linalg;
 use crate::loss::Loss;
 use crate::objective::{Objective, Point};
-use crate::pass::{Curvature, Detail, Trial};
+use crate::pass::{Curvature, Detail, Evaluate, Trial};
 use crate::penalty::soft_threshold;
-use crate::precondition::{NARROW, Plan, Preconditioner, Survey};
+use crate::precondition::{LARGE_BATCH, NARROW, Plan, Preconditioner, Survey};
 use crate::settings::{Method, Settings};
 use crate::simd;
 use crate::theta::Theta;
@@ -47,7 +47,9 @@ impl Gauge {
         if let Some(mut matrix) = Plan::matrix(objective, true) {
             let columns = objective.census.columns;
             let mut price = matrix.price;
-            if settings.method != Method::Batch && settings.fixed_rate.is_none() {
+            let whitens_rows =
+                matches!(settings.method, Method::Stochastic | Method::Minibatch { size: ..LARGE_BATCH });
+            if whitens_rows && settings.fixed_rate.is_none() {
                 // Some eight epochs then whiten every row, where each would have cost about four passes.
                 let whitening = objective.census.entries as f64 * columns.min(objective.census.rows) as f64 / 9.0;
                 price = (price + 8.0 * whitening / objective.census.work) / 4.0;
@@ -131,9 +133,7 @@ impl Gauge {
                     self.plan.curvature.detail = Detail::Exact;
                     self.plan.price = Plan::matrix(objective, false).map_or(self.plan.price, |plan| plan.price);
                     let curvature = Some(Curvature { pooled, ..self.plan.curvature.clone() });
-                    moments = objective
-                        .run(crate::pass::Evaluate { trial: trial(), curvature, count_nonzeros: false })?
-                        .moments;
+                    moments = objective.run(Evaluate { trial: trial(), curvature, count_nonzeros: false })?.moments;
                     self.parts.clear();
                 }
             }
@@ -177,12 +177,30 @@ impl Gauge {
         let pace = (lowest[half] / lowest[lowest.len() - 1]).ln() / (lowest.len() - half - 1).max(1) as f64;
         let epochs_left = (gap.uncapped / tol.max(1e-16)).ln() / pace;
         let is_slow = epochs >= plan.price.min(MOST_EPOCHS)
-            || (epochs >= (plan.price / 10.0).max(6.0) && epochs_left > plan.price);
+            || (epochs >= (plan.price / 20.0).max(6.0) && epochs_left > plan.price);
         if is_slow {
             self.plan = plan.clone();
             self.upgrade = None;
         }
         is_slow
+    }
+
+    /// How far a step by `P^-1 g` can be from Newton's, as a share of its length, if `P` is the exact Hessian and its
+    /// Cholesky factor sufficed: the rounding in its sums, magnified by its condition.
+    pub fn newton_error(&self, objective: &Objective) -> Option<f64> {
+        let part = self.part(0);
+        let basis = &part.basis.as_ref().filter(|basis| basis.is_triangular && self.detail() == Detail::Exact)?.basis;
+        let (mut size, mut inverse_size) = (0.0, 0.0);
+        for (j, scale) in part.scale.iter().enumerate() {
+            size += 1.0 + part.mass * (part.mean[j] * scale).powi(2);
+            inverse_size += basis
+                .col_as_slice(j)
+                .iter()
+                .zip(&part.scale)
+                .map(|(value, scale)| (value / scale).powi(2))
+                .sum::<f64>();
+        }
+        Some(f64::EPSILON * (objective.census.rows as f64 * size).sqrt() * inverse_size)
     }
 
     /// How many times too low the estimate can be.
@@ -191,7 +209,12 @@ impl Gauge {
         if self.parts.iter().any(|part| part.basis.as_ref().is_none_or(|basis| has_l1 && !basis.is_full_rank())) {
             return f64::INFINITY;
         }
-        let of_sketch = if let Detail::Sketch { .. } = self.detail() { 3.0 } else { 1.0 };
+        let mut of_sketch = 1.0;
+        if let Detail::Sketch { rows_per_bucket } = self.detail() {
+            // A random sketch stretches a direction by about `sqrt(columns / buckets)`. This allows for twice that.
+            let buckets = (objective.census.counted_rows / rows_per_bucket) as f64;
+            of_sketch = 1.2 * (1.0 + 2.0 * (objective.census.columns as f64 / buckets).sqrt()).powi(2);
+        }
         of_sketch
             * match objective.loss {
                 Loss::HalfSquared => 1.0,

@@ -12,6 +12,21 @@ pub fn add_product(sum: MatMut<f64>, factor: f64, left: MatRef<f64>, right: MatR
     matmul::matmul(sum, Accum::Add, left, right, factor, Par::Seq);
 }
 
+/// `sum += lower * right` for a square that is zero above its diagonal, in bands that skip most of the zeros.
+pub fn add_lower_product(mut sum: MatMut<f64>, lower: MatRef<f64>, right: MatRef<f64>) {
+    let (mut end, band) = (lower.nrows(), (lower.nrows() / 8).next_multiple_of(24).max(24));
+    while end > 0 {
+        let start = end.saturating_sub(band);
+        add_product(
+            sum.as_mut().subrows_mut(start, end - start),
+            1.0,
+            lower.submatrix(start, 0, end - start, end),
+            right.subrows(0, end),
+        );
+        end = start;
+    }
+}
+
 pub fn set_product(result: MatMut<f64>, left: MatRef<f64>, right: MatRef<f64>) {
     matmul::matmul(result, Accum::Replace, left, right, 1.0, Par::Seq);
 }

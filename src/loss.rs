@@ -26,7 +26,7 @@ pub struct Local {
 }
 
 /// A loss at many rows. Slopes and curvatures hold all rows of the first output, then all of the next.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Locals {
     pub values: Vec<f64>,
     pub slopes: Vec<f64>,

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use crate::data::{Centre, Matrix, Reading, Scratch};
+use crate::data::{Centre, Matrix, Reading, Scratch, Tile};
 use crate::error::{Error, Result};
 use crate::loss::{self, Locals};
 use crate::parallel::Team;
@@ -94,13 +94,7 @@ fn likeliest(margins: &[f64], out: &mut [f64]) {
 
 /// Finite rows whose margins overflow. A class is still certain, so its margins are scaled down until they fit.
 #[cold]
-fn recover_overflow(
-    tile: crate::data::Tile,
-    theta: &Theta,
-    output: Output,
-    first_row: usize,
-    margins: &mut [f64],
-) -> Result<()> {
+fn recover_overflow(tile: Tile, theta: &Theta, output: Output, first_row: usize, margins: &mut [f64]) -> Result<()> {
     const SHRINK: f64 = 1e-155;
     let rows = tile.rows();
     for i in (0..rows)

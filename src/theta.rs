@@ -7,6 +7,7 @@ use crate::simd::{self, Buffer};
 /// For each output, its coefficients, then its intercept, then zeros up to a whole number of SIMD vectors.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Theta {
+    outputs: usize,
     columns: usize,
     stride: usize,
     values: Buffer,
@@ -15,7 +16,7 @@ pub struct Theta {
 impl Theta {
     pub fn zeros(outputs: usize, columns: usize) -> Self {
         let stride = simd::padded(columns + 1);
-        Self { columns, stride, values: simd::zeros(outputs * stride) }
+        Self { outputs, columns, stride, values: simd::zeros(outputs * stride) }
     }
 
     /// `coef` holds one row of coefficients for each intercept.
@@ -40,7 +41,7 @@ impl Theta {
 
     #[inline(always)]
     pub fn outputs(&self) -> usize {
-        self.values.len() / self.stride
+        self.outputs
     }
 
     /// One output's coefficients with what follows them, for kernels that read whole vectors.

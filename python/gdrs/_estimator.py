@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import operator
 import os
 from collections.abc import Callable, Iterable
@@ -82,6 +83,10 @@ class Estimator(SklearnProtocol, FittedAttributes):
         return copy.deepcopy(self)
 
     def _checked(self) -> _params.Checked:
+        params = self._read_params(self)
+        # Checking takes longer than a small fit. Other seeds draw anew each time, and a dict cannot be a key.
+        if type(self.random_state) is int and set(map(type, params)) <= _PLAIN_TYPES:
+            return _checked_plain(type(self), *params)
         return _params.check(self.get_params())
 
     def _encoding(self, source: Source, half_life: float | None) -> tuple[Encoding, Array | None, Floats | None]:
@@ -158,7 +163,7 @@ class Estimator(SklearnProtocol, FittedAttributes):
         """The model's flat output for rows in memory."""
         threads = None if self.n_jobs is None else _params.threads(self.n_jobs)
         # A plain array of the right width needs nothing from Python.
-        result = fitted.model.predict(X, output, threads) if type(X) is np.ndarray else None
+        result = fitted.model.predict(X if type(X) is np.ndarray else _rows.as_is(X), output, threads)
         if result is None:
             x = _rows.matrix(X, fitted.model.columns)
             self._check_columns(fitted, X, x.shape[1])
@@ -177,6 +182,14 @@ class Estimator(SklearnProtocol, FittedAttributes):
 
     def predict(self, X: Any) -> Any:
         raise NotImplementedError
+
+
+_PLAIN_TYPES = {str, int, float, bool, type(None)}
+
+
+@functools.lru_cache(maxsize=32, typed=True)
+def _checked_plain(cls: type[Estimator], *params: Any) -> _params.Checked:
+    return _params.check(dict(zip((field.name for field in dataclasses.fields(cls)), params, strict=False)))
 
 
 def parameter_reader(cls: type[Estimator]) -> "operator.attrgetter[tuple[Any, ...]]":

@@ -64,9 +64,8 @@ class GDRegressor(Estimator):
         if not (
             fitted is not None
             and (stream := fitted.stream) is not None
-            and type(X) is np.ndarray
             and stream.params == self._read_params(self)
-            and fitted.model.learn(X, y, sample_weight, stream.settings)
+            and fitted.model.learn(X if type(X) is np.ndarray else _rows.as_is(X), y, sample_weight, stream.settings)
         ):
             self._partial_fit(X, y, sample_weight, Encoding())
         return self

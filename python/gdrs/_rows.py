@@ -60,6 +60,11 @@ def _is_frame(X: Any) -> bool:
     return hasattr(type(X), "columns")
 
 
+def as_is(X: Any) -> Any:
+    """SciPy's CSR for a quick attempt on the core, which declines whatever needs `matrix`."""
+    return (X.data, X.indices, X.indptr, X.shape) if type(X).__name__ in ("csr_array", "csr_matrix") else None
+
+
 def column_labels(X: Any) -> list[Any] | None:
     """The column labels of a data frame or an Arrow table."""
     if not _is_frame(X):
@@ -90,7 +95,8 @@ def weights(sample_weight: Any, rows: int) -> Floats | None:
 
 
 def floats(values: Any, name: str) -> Floats:
-    return np.require(_numbers(plain(values, name), name), np.float64, ["C", "A"])
+    array = np.asarray(_numbers(plain(values, name), name), np.float64, order="C")
+    return array if array.flags.aligned else array.copy()
 
 
 def finite(values: Any, name: str, *, signed: bool = True) -> Floats:
@@ -229,17 +235,18 @@ def _column(column: Any, position: int, label: object) -> Array:
 
 
 def _sparse(X: Any) -> Csr:
-    if X.ndim != 2:
-        raise ValueError(f"X must be 2-dimensional, but its shape is {X.shape}. Reshape your data with X.reshape.")
-    shape = (int(X.shape[0]), int(X.shape[1]))
+    shape = X.shape
+    if len(shape) != 2:
+        raise ValueError(f"X must be 2-dimensional, but its shape is {shape}. Reshape your data with X.reshape.")
     _check_width(shape)
-    if X.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: X is a sparse matrix of {X.dtype}")
     csr = X if X.format == "csr" else _checked(X).tocsr()
-    indices, indptr = (
-        np.require(a, np.int32 if a.dtype == np.int32 else np.int64, ["C", "A"]) for a in (csr.indices, csr.indptr)
-    )
-    return Csr(_readable(_numbers(csr.data, "X")), indices, indptr, shape)
+    if csr.data.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: X is a sparse matrix of {X.dtype}")
+    return Csr(_readable(_numbers(csr.data, "X")), _indices(csr.indices), _indices(csr.indptr), shape)
+
+
+def _indices(array: Array) -> Array:
+    return array if array.dtype.kind == "i" and _core.reads_in_place(array) else np.array(array, np.int64)
 
 
 def _checked(X: Any) -> Any:

@@ -36,7 +36,8 @@ impl Dense<'_> {
         {
             return borrowed;
         }
-        let needed = scratch.dense(simd::padded(rows) * width).len();
+        // Columns are turned eight rows at a time.
+        let needed = scratch.dense(width * if let Self::Rows { .. } = self { rows } else { simd::padded(rows) }).len();
         let out = &mut scratch.values[..needed];
         match self {
             Self::Rows { values, stride } => {

@@ -241,6 +241,7 @@ impl<'a> DenseTile<'a> {
     pub(super) fn write_row<C: Cpu>(self, cpu: C, row: usize, out: &mut [f64]) {
         let tail = Tail::of(cpu, self.columns);
         for (line, out) in simd::lines_mut(out)[..self.lines()].iter_mut().enumerate() {
+            simd::prefetch(self.address(row, line).wrapping_add(PREFETCH_DISTANCE));
             self.load_one(cpu, row, line, tail).store_array(out);
         }
     }
@@ -249,6 +250,7 @@ impl<'a> DenseTile<'a> {
     pub(super) fn squared_norm<C: Cpu>(self, cpu: C, row: usize) -> f64 {
         let (tail, mut sum) = (Tail::of(cpu, self.columns), simd::splat(cpu, 0.0));
         for line in 0..self.lines() {
+            simd::prefetch(self.address(row, line).wrapping_add(PREFETCH_DISTANCE));
             let x = self.load_one(cpu, row, line, tail);
             sum = x.mul_add(x, sum);
         }

@@ -114,6 +114,10 @@ impl<'a> Reading<'a> {
     pub fn distinct(centre: &'a Centre) -> Self {
         Self { centre, distinct: true, packed: false }
     }
+
+    pub fn packed(self) -> Self {
+        Self { packed: true, ..self }
+    }
 }
 
 /// Room for a tile that cannot be borrowed.
@@ -144,7 +148,9 @@ impl<'a> Matrix<'a> {
 
     pub fn new(rows: usize, columns: usize, storage: Storage<'a>) -> Result<Self> {
         if columns == 0 {
-            return Err(Error::Invalid("X has no columns".into()));
+            return Err(Error::Invalid(format!(
+                "X has 0 feature(s) (shape=({rows}, 0)) while a minimum of 1 is required."
+            )));
         }
         if columns > Self::MOST_COLUMNS {
             return Err(Error::TooLarge(format!("X has {columns} columns, and the limit is {}", Self::MOST_COLUMNS)));

@@ -2,7 +2,7 @@
 
 use super::{DenseTile, Matrix, Pick, Reading, Scratch, Tile};
 use crate::error::Result;
-use crate::simd;
+use crate::simd::{self, dispatch};
 
 /// Rows that were copied out of a matrix, dense ones into whole, zero-padded vectors.
 #[derive(Default)]
@@ -16,21 +16,20 @@ pub struct Packed {
 impl Packed {
     pub fn fill(&mut self, x: &Matrix, pick: Pick, reading: Reading) -> Result<()> {
         (self.rows, self.columns, self.sparse) = (pick.count(), x.columns, x.is_sparse());
-        x.tile(pick, Reading { packed: true, ..reading }, &mut self.scratch)?;
+        x.tile(pick, reading.packed(), &mut self.scratch)?;
         if !self.sparse && !reading.centre.nonzero.is_empty() {
-            for row in self.scratch.values.chunks_exact_mut(simd::padded(self.columns)).take(self.rows) {
-                simd::add_scaled(row, -1.0, reading.centre.values());
-            }
+            let rows = self.scratch.values.chunks_exact_mut(simd::padded(self.columns)).take(self.rows);
+            dispatch!(cpu => for row in rows {
+                simd::add_scaled_on(cpu, row, -1.0, reading.centre.values());
+            });
         }
         Ok(())
     }
 
-    /// Becomes dense rows, for the caller to fill in. Their padding must stay zero.
+    /// Becomes dense rows, for the caller to fill in and pad with zeros.
     pub fn dense_mut(&mut self, rows: usize, columns: usize) -> &mut [f64] {
         (self.rows, self.columns, self.sparse) = (rows, columns, false);
-        let values = self.scratch.dense(rows * simd::padded(columns));
-        values.fill(0.0);
-        values
+        self.scratch.dense(rows * simd::padded(columns))
     }
 
     pub fn scale_columns(&mut self, factors: &[f64]) {
@@ -50,6 +49,7 @@ impl Packed {
             Tile::Dense(tile) => {
                 let width = simd::padded(selected.len());
                 for (i, row) in self.dense_mut(tile.rows(), selected.len()).chunks_exact_mut(width).enumerate() {
+                    row[selected.len()..].fill(0.0);
                     row.iter_mut().zip(selected).for_each(|(out, &j)| *out = tile.at(i, j as usize));
                 }
             }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{Centre, DenseTile};
 use crate::linalg::{self, MatMut, MatRef};
 use crate::simd::{self, Cpu, dispatch};
+use crate::theta::Theta;
 
 #[derive(Clone, Copy)]
 pub enum Tile<'a> {
@@ -68,19 +69,23 @@ impl<'a> Tile<'a> {
             Self::Dense(tile) => tile.margins(cpu, coef, intercept, margins),
             Self::Sparse(tile) => {
                 for (i, margin) in margins.iter_mut().enumerate() {
-                    *margin = tile.row(i).dot(coef) + intercept;
+                    let row = tile.row(i);
+                    row.prefetch_later_entries();
+                    *margin = row.dot(coef) + intercept;
                 }
             }
         }
     }
 
-    /// `sum += factors[i] * x_i` over the rows, with `sum` padded.
+    /// Adds `slopes[i] * (x_i, 1)` over the rows to one output of `gradient`.
     #[inline(always)]
-    pub fn accumulate<C: Cpu>(self, cpu: C, factors: &[f64], sum: &mut [f64]) {
+    pub fn add_gradient<C: Cpu>(self, cpu: C, slopes: &[f64], gradient: &mut Theta, output: usize) {
+        let sum = gradient.padded_mut(output);
         match self {
-            Self::Dense(tile) => tile.accumulate::<C, false>(cpu, factors, sum, &mut []),
-            Self::Sparse(tile) => factors.iter().enumerate().for_each(|(i, &factor)| tile.row(i).add_to(sum, factor)),
+            Self::Dense(tile) => tile.accumulate::<C, false>(cpu, slopes, sum, &mut []),
+            Self::Sparse(tile) => slopes.iter().enumerate().for_each(|(i, &slope)| tile.row(i).add_to(sum, slope)),
         }
+        *gradient.intercept_mut(output) += simd::sum_on(cpu, slopes);
     }
 
     /// `first += weights[i] * x_i` and `second += weights[i] * x_i^2` over the rows, with both padded.
@@ -162,25 +167,17 @@ impl<'a> Tile<'a> {
     }
 
     /// Adds `basis' x_i` to column `i` of `out`. `basis_by_row` is the basis transposed, so a row of it is contiguous.
-    pub fn project(self, basis_by_row: MatRef<f64>, mut out: MatMut<f64>, room: &mut Vec<f64>) {
+    /// `is_lower` says that it is a lower triangle.
+    pub fn project(self, basis_by_row: MatRef<f64>, is_lower: bool, mut out: MatMut<f64>, room: &mut Vec<f64>) {
         match self {
+            Self::Dense(tile) if is_lower => {
+                linalg::add_lower_product(out, basis_by_row, tile.matrix(room).transpose())
+            }
             Self::Dense(tile) => linalg::add_product(out, 1.0, basis_by_row, tile.matrix(room).transpose()),
             Self::Sparse(tile) => dispatch!(cpu => for i in 0..tile.rows() {
                 let out = linalg::column_mut(out.as_mut(), i);
                 for (j, value) in tile.row(i).entries() {
                     simd::add_scaled_on(cpu, out, value, linalg::column(basis_by_row, j));
-                }
-            }),
-        }
-    }
-
-    /// The transpose of [`Self::project`]: `sum += factors * X`, where `factors` has a column for each row.
-    pub fn back_project(self, factors: MatRef<f64>, mut sum: MatMut<f64>, room: &mut Vec<f64>) {
-        match self {
-            Self::Dense(tile) => linalg::add_product(sum, 1.0, factors, tile.matrix(room)),
-            Self::Sparse(tile) => dispatch!(cpu => for i in 0..tile.rows() {
-                for (j, value) in tile.row(i).entries() {
-                    simd::add_scaled_on(cpu, linalg::column_mut(sum.as_mut(), j), value, linalg::column(factors, i));
                 }
             }),
         }
@@ -210,6 +207,17 @@ impl SparseRow<'_> {
     #[inline(always)]
     pub fn entries(self) -> impl Iterator<Item = (usize, f64)> + Clone {
         self.indices.iter().zip(self.values).map(|(&j, &value)| (j as usize, value))
+    }
+
+    #[inline(always)]
+    fn prefetch_later_entries(self) {
+        const AHEAD: usize = 2048;
+        // A fixed count has no loop exit to mispredict. The hardware follows longer rows by itself.
+        for line in 0..4 {
+            simd::prefetch(self.indices.as_ptr().wrapping_add(AHEAD + 16 * line));
+            simd::prefetch(self.values.as_ptr().wrapping_add(AHEAD + 16 * line));
+            simd::prefetch(self.values.as_ptr().wrapping_add(AHEAD + 16 * line + 8));
+        }
     }
 
     #[inline(always)]

@@ -114,10 +114,9 @@ impl<'p> Coefficients<'p> {
 
     /// A step that pushes every column. Nothing may be outstanding.
     #[inline(always)]
-    pub fn step_all<'a>(&mut self, rate: f64, push: impl Fn(usize) -> Push<'a>) {
+    pub fn step_all<'a>(&mut self, rate: f64, pushes: impl Iterator<Item = Push<'a>>) {
         let threshold = rate * self.penalty.l1;
-        for k in 0..self.stored.outputs() {
-            let (factor, values, for_intercept) = push(k);
+        for (k, (factor, values, for_intercept)) in pushes.enumerate() {
             let pairs = self.stored.coef_mut(k).iter_mut().zip(values);
             let step = |w: &mut f64, value: f64, l2: f64| {
                 *w = soft_threshold((1.0 - rate * l2) * *w + factor * value, threshold)
@@ -132,7 +131,7 @@ impl<'p> Coefficients<'p> {
 
     /// A step that pushes only `columns`, which are distinct and were read by [`Self::predict`] since the last step.
     #[inline(always)]
-    pub fn step_some<'a>(&mut self, rate: f64, columns: &[u32], push: impl Fn(usize) -> Push<'a>) {
+    pub fn step_some<'a>(&mut self, rate: f64, columns: &[u32], pushes: impl Iterator<Item = Push<'a>>) {
         if let Ridge::Uniform(l2) = self.penalty.ridge {
             let shrink = 1.0 - rate * l2;
             if (1e-30..1e30).contains(&(self.scale * shrink).abs()) {
@@ -144,11 +143,11 @@ impl<'p> Coefficients<'p> {
         }
         let per_scale = 1.0 / self.scale;
         self.now = Clock { steps: self.now.steps + 1, distance: self.now.distance + rate * per_scale.abs() };
-        for k in 0..self.stored.outputs() {
-            let (factor, values, for_intercept) = push(k);
+        for (k, (factor, values, for_intercept)) in pushes.enumerate() {
+            let push = factor * per_scale;
             let (coef, entries) = (self.stored.coef_mut(k), columns.iter().map(|&j| j as usize).zip(values));
             match &self.penalty.ridge {
-                Ridge::Uniform(_) => entries.for_each(|(j, value)| coef[j] += factor * per_scale * value),
+                Ridge::Uniform(_) => entries.for_each(|(j, value)| coef[j] += push * value),
                 Ridge::PerColumn(l2) => entries.for_each(|(j, value)| {
                     coef[j] = soft_threshold((1.0 - rate * l2[j]) * coef[j] + factor * value, rate * self.penalty.l1);
                     self.caught_up[j] = self.now;

@@ -13,12 +13,17 @@ use crate::pass::weigh;
 use crate::simd::{self, Cpu, dispatch};
 use crate::theta::Theta;
 
+/// Turns a batch's gradient into the direction of its step, given also the batch's loss.
+pub type Precondition<'a> = Box<dyn Fn(&mut Theta, f64) + Send + 'a>;
+
 /// The batch in progress. Rows arrive in chunks of any size, so a batch may span several.
-pub struct Batch {
+pub struct Batch<'a> {
     size: usize,
     /// Whether to step along the sum of the gradients, and not their mean.
     sum: bool,
+    precondition: Option<Precondition<'a>>,
     rows: usize,
+    loss: f64,
     gradient: Theta,
     /// The columns that its sparse rows touch.
     touched: Vec<u32>,
@@ -29,10 +34,23 @@ pub struct Batch {
     is_touched: Vec<bool>,
 }
 
-impl Batch {
-    pub fn new(size: usize, sum: bool, gradient: Theta) -> Self {
-        let (touched, margins, terms, compacted, is_touched) = Default::default();
-        Self { size, sum, rows: 0, gradient, touched, has_dense_rows: false, margins, terms, compacted, is_touched }
+impl<'a> Batch<'a> {
+    pub fn new(size: usize, sum: bool, gradient: Theta, precondition: Option<Precondition<'a>>) -> Self {
+        let (rows, loss, touched, has_dense_rows, margins, terms, compacted, is_touched) = Default::default();
+        Self {
+            size,
+            sum,
+            precondition,
+            rows,
+            loss,
+            gradient,
+            touched,
+            has_dense_rows,
+            margins,
+            terms,
+            compacted,
+            is_touched,
+        }
     }
 
     /// Returns the weighted sum of each row's loss just before its step.
@@ -64,15 +82,16 @@ impl Batch {
         loss.at_rows(rows.targets, &self.margins, &mut self.terms);
         weigh(&mut self.terms, rows.weights);
         for (k, slopes) in self.terms.slopes.chunks_exact(rows.count()).enumerate() {
-            rows.x.accumulate(cpu, slopes, self.gradient.padded_mut(k));
-            *self.gradient.intercept_mut(k) += simd::sum_on(cpu, slopes);
+            rows.x.add_gradient(cpu, slopes, &mut self.gradient, k);
         }
         match rows.x {
             Tile::Dense(_) => self.has_dense_rows = true,
             Tile::Sparse(x) => self.note_touched(x.indices()),
         }
         self.rows += rows.count();
-        simd::sum_on(cpu, &self.terms.values)
+        let loss = simd::sum_on(cpu, &self.terms.values);
+        self.loss += loss;
+        loss
     }
 
     #[inline(always)]
@@ -80,9 +99,14 @@ impl Batch {
         let rows = std::mem::take(&mut self.rows) as f64;
         let rate = schedule.next_rate() * if self.sum { rows } else { 1.0 };
         let (factor, gradient) = (-rate / rows, &mut self.gradient);
-        if std::mem::take(&mut self.has_dense_rows) {
+        let loss = std::mem::take(&mut self.loss);
+        if let Some(precondition) = &self.precondition {
+            precondition(gradient, loss);
+        }
+        if std::mem::take(&mut self.has_dense_rows) || self.precondition.is_some() {
             coefficients.settle();
-            coefficients.step_all(rate, |k| (factor, gradient.coef(k), gradient.intercept(k)));
+            coefficients
+                .step_all(rate, (0..gradient.outputs()).map(|k| (factor, gradient.coef(k), gradient.intercept(k))));
             gradient.values_mut().fill(0.0);
         } else {
             // Only the touched columns are read and cleared, so a step does not cost the column count.
@@ -92,9 +116,8 @@ impl Batch {
                 self.compacted.extend(self.touched.iter().map(|&j| std::mem::take(&mut coef[j as usize])));
             }
             let count = self.touched.len();
-            coefficients.step_some(rate, &self.touched, |k| {
-                (factor, &self.compacted[k * count..][..count], gradient.intercept(k))
-            });
+            let push_of = |k: usize| (factor, &self.compacted[k * count..][..count], gradient.intercept(k));
+            coefficients.step_some(rate, &self.touched, (0..gradient.outputs()).map(push_of));
             (0..gradient.outputs()).for_each(|k| *gradient.intercept_mut(k) = 0.0);
         }
         self.touched.drain(..).for_each(|j| self.is_touched[j as usize] = false);

@@ -43,25 +43,32 @@ fn step_through(
 }
 
 pub fn descend(coefficients: &mut Coefficients, rows: Rows, loss: Loss, schedule: &mut Schedule) -> f64 {
-    // A local copy stays in registers.
-    let mut rates = *schedule;
     coefficients.prepare_for(rows.x);
-    let seen = dispatch!(cpu => match Lookahead::new(cpu, coefficients, rows.x) {
-        Some(mut model) => {
-            let room = [&mut [0.0][..], &mut [0.0]];
-            // Naming the commonest loss lets the compiler build a loop for it alone.
-            let seen = match loss {
-                Loss::HalfSquared => step_through(&mut model, rows, Loss::HalfSquared, &mut rates, room),
-                _ => step_through(&mut model, rows, loss, &mut rates, [&mut [0.0], &mut [0.0]]),
-            };
+    dispatch!(cpu => match (Lookahead::new(cpu, coefficients, rows.x), rows.x) {
+        (Some(mut model), _) => {
+            let seen = specialised(&mut model, rows, loss, schedule);
             model.finish(coefficients);
             seen
         }
-        None => {
-            let room = [&mut vec![0.0; loss.outputs()][..], &mut vec![0.0; loss.outputs()]];
-            step_through(&mut Plain { cpu, coefficients, x: rows.x }, rows, loss, &mut rates, room)
-        }
-    });
+        (None, Tile::Sparse(x)) => specialised(&mut Plain { cpu, coefficients, x: Tile::Sparse(x) }, rows, loss, schedule),
+        (None, x) => specialised(&mut Plain { cpu, coefficients, x }, rows, loss, schedule),
+    })
+}
+
+/// Spelling out the common cases lets the compiler build a loop for each, with its state in registers.
+#[inline(always)]
+fn specialised(model: &mut impl Hypothesis, rows: Rows, loss: Loss, schedule: &mut Schedule) -> f64 {
+    let mut rates = *schedule;
+    let seen = match loss {
+        Loss::HalfSquared => step_through(model, rows, Loss::HalfSquared, &mut rates, [&mut [0.0], &mut [0.0]]),
+        _ => step_through(
+            model,
+            rows,
+            loss,
+            &mut rates,
+            [&mut vec![0.0; loss.outputs()], &mut vec![0.0; loss.outputs()]],
+        ),
+    };
     *schedule = rates;
     seen
 }
@@ -81,10 +88,16 @@ impl<C: Cpu> Hypothesis for Plain<'_, '_, C> {
     #[inline(always)]
     fn step(&mut self, row: usize, rate: f64, factor: f64, slopes: &[f64]) {
         match self.x {
-            Tile::Dense(x) => self.coefficients.step_all(rate, |k| (factor * slopes[k], x.packed_row(row), 1.0)),
+            Tile::Dense(x) => {
+                self.coefficients.step_all(rate, slopes.iter().map(|slope| (factor * slope, x.packed_row(row), 1.0)))
+            }
             Tile::Sparse(x) => {
                 let row = x.row(row);
-                self.coefficients.step_some(rate, row.indices, |k| (factor * slopes[k], row.values, 1.0));
+                self.coefficients.step_some(
+                    rate,
+                    row.indices,
+                    slopes.iter().map(|slope| (factor * slope, row.values, 1.0)),
+                );
             }
         }
     }

@@ -4,16 +4,16 @@ use super::coefficients::Coefficients;
 use super::feed::{Feed, Rows};
 use super::minibatch::Batch;
 use super::{Descent, Epoch, Record, Schedule, batch, stochastic};
-use crate::data::{Block, Centre, Packed, Pick, Reading, Values};
+use crate::data::{Block, Centre, Packed, Pick, Reading, Scratch, Tile, Values};
 use crate::error::{Error, Result};
 use crate::gauge::Gauge;
 use crate::loss::Loss;
 use crate::objective::{Objective, Point};
-use crate::pass::RowNorms;
+use crate::pass::{RowNorms, TILE_VALUES, for_each_tile};
 use crate::precondition::{Plan, Survey};
 use crate::random::hash;
 use crate::settings::{FixedRate, Method, Settings};
-use crate::simd;
+use crate::simd::{self, dispatch};
 use crate::theta::Theta;
 
 /// A loss this many times that of doing nothing has blown up. The noise of a stable rate stays far below it.
@@ -39,12 +39,24 @@ pub struct Seen {
 }
 
 #[derive(Default)]
-struct Chunk {
-    x: Packed,
+struct Labels {
     targets: Vec<f64>,
     weights: Vec<f64>,
     weighted_targets: Vec<f64>,
     squared_targets: f64,
+}
+
+impl Labels {
+    fn read(&mut self, block: &Block, pick: &Pick, unit_weight: f64) {
+        dispatch!(cpu => {
+            self.targets.resize(pick.count(), 0.0);
+            Values::F64(block.y).read(pick, &mut self.targets);
+            block.read_weights(pick, 1.0 / unit_weight, &mut self.weights);
+            self.weighted_targets.clone_from(&self.targets);
+            self.weighted_targets.iter_mut().zip(&self.weights).for_each(|(target, weight)| *target *= weight);
+            self.squared_targets = simd::dot_on(cpu, &self.weighted_targets, &self.targets);
+        });
+    }
 }
 
 impl Rule {
@@ -61,36 +73,45 @@ impl Rule {
     /// One epoch of small steps. Here `"batch"` is a mini-batch of all the rows.
     pub fn small_steps(&mut self, objective: &Objective, shuffle: Option<u64>) -> Result<Seen> {
         let Objective { source, team, loss, .. } = *objective;
-        let mut batch = match self.method {
+        let batch_size = match self.method {
             Method::Stochastic => None,
-            Method::Minibatch { size } => Some(Batch::new(size, self.sum, self.theta.zeros_like())),
-            Method::Batch => Some(Batch::new(usize::MAX, self.sum, self.theta.zeros_like())),
+            Method::Minibatch { size } => Some(size),
+            Method::Batch => Some(usize::MAX),
         };
+        let mut batch = batch_size.map(|size| Batch::new(size, self.sum, self.theta.zeros_like(), None));
         let theta = std::mem::replace(&mut self.theta, Theta::zeros(0, 0));
         let mut coefficients = Coefficients::new(theta, &objective.penalty, objective.fit_intercept);
         let (origin, unit_weight, mut seen, mut squared_targets) = (Centre::origin(), self.unit_weight, 0.0, 0.0);
         // Without these penalties a step is linear in the row, and duplicate entries need no adding up.
         let reading =
             if objective.penalty.plain_l2().is_some() { Reading::linear(&origin) } else { Reading::distinct(&origin) };
-        let fetch = |chunk: &mut Chunk, block: &Block, pick: Pick| {
-            chunk.targets.resize(pick.count(), 0.0);
-            Values::F64(block.y).read(&pick, &mut chunk.targets);
-            block.read_weights(&pick, 1.0 / unit_weight, &mut chunk.weights);
-            chunk.weighted_targets.clear();
-            chunk
-                .weighted_targets
-                .extend(chunk.weights.iter().zip(&chunk.targets).map(|(weight, target)| weight * target));
-            chunk.squared_targets = simd::dot(&chunk.weighted_targets, &chunk.targets);
-            chunk.x.fill(block.x, pick, reading)
-        };
-        Feed { source, team, shuffle, prepared_width: 0 }.run(fetch, |chunk| {
-            let rows = Rows { x: chunk.x.tile(), targets: &chunk.targets, weights: &chunk.weights };
-            squared_targets += chunk.squared_targets;
+        let mut take = |x: Tile, labels: &Labels| {
+            let rows = Rows { x, targets: &labels.targets, weights: &labels.weights };
+            squared_targets += labels.squared_targets;
             seen += match &mut batch {
                 Some(batch) => batch.descend(&mut coefficients, rows, loss, &mut self.schedule),
                 None => stochastic::descend(&mut coefficients, rows, loss, &mut self.schedule),
             };
-        })?;
+        };
+        if objective.census.sparse && shuffle.is_none() && objective.census.counted_rows == objective.census.rows {
+            // Sparse rows in order are used where they lie, and their many coefficients stay in one core's cache.
+            let (mut labels, mut scratch) = (Labels::default(), Scratch::default());
+            source.for_each_block(|block| {
+                let (x, tile_rows) = (block.x, block.x.rows_holding(TILE_VALUES));
+                let reading = if x.is_sparse() { reading } else { reading.packed() };
+                for_each_tile(x, 0..x.rows(), reading, tile_rows, &mut scratch, team, |rows, tile| {
+                    labels.read(block, &Pick::Run(rows), unit_weight);
+                    take(tile, &labels);
+                    Ok(())
+                })
+            })?;
+        } else {
+            let fetch = |(x, labels): &mut (Packed, Labels), block: &Block, pick: Pick| {
+                labels.read(block, &pick, unit_weight);
+                x.fill(block.x, pick, reading)
+            };
+            Feed { source, team, shuffle, prepared_width: 0 }.run(fetch, |(x, labels)| take(x.tile(), labels))?;
+        }
         if let Some(batch) = &mut batch {
             batch.finish(&mut coefficients, &mut self.schedule);
         }

@@ -5,11 +5,13 @@
 //! noisy the targets are, so three learners run side by side and the one with the lowest recent loss is the model.
 
 use super::{Field, Lesson, Tally, count_nonzeros};
+use crate::data::Tile;
 use crate::error::Result;
 use crate::gauge::Gauge;
 use crate::loss::Locals;
 use crate::objective::Objective;
 use crate::penalty::Nonzeros;
+use crate::simd;
 use crate::theta::Theta;
 
 /// The ratio of signal to noise that each learner expects.
@@ -120,13 +122,17 @@ impl Adaptive {
 
     pub fn learn(&mut self, lesson: &Lesson, tally: &mut Tally, nonzeros: &mut [Nonzeros]) -> Result<()> {
         let (block, outputs) = (lesson.block, lesson.loss.outputs());
-        let (mut entries, mut rates, mut margins, mut terms) = (vec![], vec![], vec![0.0; outputs], Locals::default());
+        let (mut entries, mut rates) = (Vec::with_capacity(64), Vec::with_capacity(64));
+        let (mut margins, mut terms) = (vec![0.0; outputs], Locals::default());
         lesson.for_each_tile(|rows, tile| {
             for (i, row) in rows.enumerate().filter(|&(_, row)| block.weight(row) > 0.0) {
                 let (target, weight, best) = (block.y[row], block.weight(row), self.best());
                 tally.count_row(weight, lesson.retention);
                 count_nonzeros(nonzeros, tile, i, weight);
                 entries.clear();
+                if let Tile::Sparse(tile) = tile {
+                    tile.row(i).indices.iter().for_each(|&j| self.prefetch(j as usize));
+                }
                 tile.for_each_entry(i, |j, value| {
                     entries.extend((value != 0.0).then(|| self.sight(j, value, tally.rows, lesson)))
                 });
@@ -170,6 +176,13 @@ impl Adaptive {
             }
             lesson.team.checkpoint()
         })
+    }
+
+    /// A column's state lies in five places, which are all far from the last column's.
+    fn prefetch(&self, column: usize) {
+        simd::prefetch(&self.columns[column]);
+        simd::prefetch(&self.evidence[column]);
+        self.thetas.iter().for_each(|theta| simd::prefetch(&theta.coef(0)[column]));
     }
 
     /// Updates a column's statistics with `value`, from the stream's row number `rows`.

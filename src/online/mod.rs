@@ -115,19 +115,25 @@ impl Lesson<'_> {
     /// Everything that could stop a call half-way is refused here, so that a small call can update the model in place.
     fn check(&self) -> Result<()> {
         const LARGEST: f64 = 1e120;
-        let (block, workable) = (self.block, |value: f64| value.abs() <= LARGEST);
+        let block = self.block;
         self.for_each_tile(|rows, tile| {
-            // The root of a squared norm is NaN or too large exactly when some entry is.
-            let is_fine = |i: usize| {
-                dispatch!(cpu => workable(tile.squared_norm(cpu, i).sqrt())) && workable(block.y[rows.start + i])
+            // A squared norm is NaN or too large whenever one of its entries is.
+            let is_fine = |i: usize, norm: f64| {
+                norm <= LARGEST * LARGEST
+                    && block.y[rows.start + i].abs() <= LARGEST
+                    && block.weight(rows.start + i) <= 1e50
             };
-            let Some(i) = (0..rows.len()).find(|&i| !is_fine(i) || block.weight(rows.start + i) > 1e50) else {
+            let mut suspects = vec![];
+            dispatch!(cpu => for i in 0..rows.len() {
+                if !is_fine(i, tile.squared_norm(cpu, i)) {
+                    suspects.push(rows.start + i);
+                }
+            });
+            if suspects.is_empty() {
                 return Ok(());
-            };
+            }
             block.check_finite(rows.clone())?;
-            let heavy =
-                |row: &usize| block.weight(*row) > 0.0 && (!is_fine(row - rows.start) || block.weight(*row) > 1e50);
-            (rows.start + i..rows.end).find(heavy).map_or(Ok(()), |row| {
+            suspects.into_iter().find(|&row| block.weight(row) > 0.0).map_or(Ok(()), |row| {
                 Err(Error::Invalid(format!(
                     "row {row} is too large to learn online (a value over 1e120, or a weight over 1e50): rescale it"
                 )))

@@ -9,14 +9,13 @@
 
 use super::factor::Factor;
 use super::{Field, Lesson, Tally, count_nonzeros};
-use crate::data::Tile;
 use crate::error::Result;
 use crate::gauge::Gauge;
 use crate::linalg::MatRef;
 use crate::loss::{Locals, Loss};
 use crate::objective::Objective;
 use crate::penalty::Nonzeros;
-use crate::simd::{self, Cpu, SimdBase, SimdFloat, dispatch};
+use crate::simd::{self, Buffer, Cpu, SimdBase, SimdFloat, dispatch};
 use crate::theta::Theta;
 
 /// The prior holds each standardised coefficient with the weight of this many rows. It does not fade, which keeps
@@ -30,6 +29,8 @@ const PANEL_ROWS: usize = 256;
 pub struct Newton {
     pub theta: Theta,
     memories: Vec<Memory>,
+    /// Kept between calls only to save allocating it for every row.
+    room: Option<Box<Room>>,
 }
 
 /// What one output remembers of the rows, each weighted by its curvature. The vectors are padded.
@@ -37,14 +38,14 @@ pub struct Newton {
 struct Memory {
     totals: Totals,
     /// The mean row is `latest + offset`. As an offset it decays to exactly zero when a column falls silent.
-    latest: Vec<f64>,
-    offset: Vec<f64>,
+    latest: Buffer,
+    offset: Buffer,
     /// Each column's sum of squared deviations, without forgetting.
-    spread: Vec<f64>,
+    spread: Buffer,
     /// What the prior holds the coefficients to: zero, the last fit, or what the user assigned.
-    anchor: Vec<f64>,
+    anchor: Buffer,
     /// Minus the gradient of the remembered loss. After a solve, the penalty and the prior balance it.
-    pull: Vec<f64>,
+    pull: Buffer,
     /// The centred curvature matrix.
     factor: Factor,
 }
@@ -60,20 +61,21 @@ struct Totals {
 }
 
 /// One output's working space during a call.
+#[derive(Clone)]
 struct Desk {
     /// Padded, with zeros in place of the intercept.
-    coef: Vec<f64>,
-    deviation: Vec<f64>,
+    coef: Buffer,
+    deviation: Buffer,
     /// How far the intercept has moved since the last solve.
     drift: f64,
-    /// Deviations that wait to be added to the matrix together, and their weights.
-    panel: Vec<f64>,
-    couplings: Vec<f64>,
+    /// Deviations that wait to be added to the matrix together, each times the root of its weight.
+    panel: Buffer,
+    waiting: usize,
 }
 
 impl Newton {
     pub fn new(outputs: usize, columns: usize) -> Self {
-        let zeros = || vec![0.0; simd::padded(columns)];
+        let zeros = || simd::zeros(simd::padded(columns));
         let (totals, factor) = (Totals::default(), Factor::zeros(columns));
         let memory = Memory {
             totals,
@@ -84,13 +86,15 @@ impl Newton {
             pull: zeros(),
             factor,
         };
-        Self { theta: Theta::zeros(outputs, columns), memories: vec![memory; outputs] }
+        Self { theta: Theta::zeros(outputs, columns), memories: vec![memory; outputs], room: None }
     }
 
     pub fn after(theta: Theta, objective: &Objective, gauge: &Gauge, tally: &Tally) -> Self {
         let (columns, weight) = (theta.columns(), objective.census.weight);
         let padded = |value: &dyn Fn(usize) -> f64| {
-            (0..simd::padded(columns)).map(|j| if j < columns { value(j) } else { 0.0 }).collect()
+            let mut vector = simd::zeros(simd::padded(columns));
+            (0..columns).for_each(|j| vector[j] = value(j));
+            vector
         };
         let memory_of = |k: usize| {
             let (part, coef) = (gauge.part(k), theta.coef(k));
@@ -104,7 +108,7 @@ impl Newton {
                 factor: part.gram.as_ref().map_or_else(|| Factor::zeros(columns), |gram| Factor::of(gram, weight)),
             }
         };
-        let mut newton = Self { memories: (0..theta.outputs()).map(memory_of).collect(), theta };
+        let mut newton = Self { memories: (0..theta.outputs()).map(memory_of).collect(), theta, room: None };
         newton.set_levels();
         newton
     }
@@ -141,72 +145,63 @@ impl Newton {
 
     pub fn learn(&mut self, lesson: &Lesson, tally: &mut Tally, nonzeros: &mut [Nonzeros]) -> Result<()> {
         let (block, columns, outputs) = (lesson.block, self.theta.columns(), self.theta.outputs());
-        let width = simd::padded(columns);
-        let new_desk = |k| {
-            let coef = self.theta.coef(k).iter().copied().chain(std::iter::repeat(0.0)).take(width).collect();
-            Desk { coef, deviation: vec![0.0; width], drift: 0.0, panel: vec![], couplings: vec![] }
-        };
-        let mut call = Call {
-            lesson,
-            desks: (0..outputs).map(new_desk).collect(),
-            row: vec![0.0; 2 * width],
-            margins: vec![0.0; 2 * outputs],
-            terms: Locals::default(),
-            // Squared-loss rows do not depend on the coefficients, so many can be added as one matrix product.
-            in_bulk: lesson.loss == Loss::HalfSquared && block.counted_rows > 4 + columns / 4,
-        };
+        let mut room = self.room.take().unwrap_or_else(|| Box::new(Room::new(outputs, simd::padded(columns))));
+        room.desks
+            .iter_mut()
+            .enumerate()
+            .for_each(|(k, desk)| desk.coef[..columns].copy_from_slice(self.theta.coef(k)));
+        // Squared-loss rows do not depend on the coefficients, so many can be added as one matrix product.
+        let in_bulk = lesson.loss == Loss::HalfSquared && block.counted_rows > 4 + columns / 4;
         // The rows of a large first call would all be scored by a model that knows nothing.
         let rows_per_solve = |tally: &Tally| if lesson.loss == Loss::HalfSquared { tally.rows.max(64.0) } else { 1.0 };
         let (mut next_solve, last_row) = (tally.rows + rows_per_solve(tally), tally.rows + block.counted_rows as f64);
-        self.make_ready(&mut call);
+        self.make_ready(in_bulk);
         lesson.for_each_tile(|rows, tile| {
             dispatch!(cpu => for (i, row) in rows.enumerate().filter(|&(_, row)| block.weight(row) > 0.0) {
                 count_nonzeros(nonzeros, tile, i, block.weight(row));
-                self.absorb(cpu, &mut call, tally, tile, i, row);
+                tile.write_row(cpu, i, &mut room.row);
+                self.absorb(cpu, &mut room, lesson, tally, row);
                 if tally.rows >= next_solve.min(last_row) {
-                    self.solve(&mut call, tally, nonzeros);
+                    self.solve(&mut room, lesson, tally, nonzeros);
                     next_solve = tally.rows + rows_per_solve(tally);
-                    if tally.rows < last_row {
-                        self.make_ready(&mut call);
-                    }
+                    self.make_ready(in_bulk && tally.rows < last_row);
                 }
             });
-            if call.in_bulk { Ok(()) } else { lesson.team.checkpoint() }
-        })
+            if in_bulk { Ok(()) } else { lesson.team.checkpoint() }
+        })?;
+        self.room = (!in_bulk).then_some(room);
+        Ok(())
     }
 
-    /// Puts the matrices in the form that the call adds to.
+    /// Puts the matrices in the form that the coming rows are added to.
     #[inline(never)]
-    fn make_ready(&mut self, call: &mut Call) {
-        for Memory { factor, .. } in self.memories.iter_mut().filter(|_| call.in_bulk) {
-            factor.expand();
-        }
+    fn make_ready(&mut self, in_bulk: bool) {
+        self.memories.iter_mut().filter(|_| in_bulk).for_each(|memory| memory.factor.expand());
     }
 
+    /// Takes in the block's `row`, whose values are in the room.
     #[inline(always)]
-    fn absorb<C: Cpu>(&mut self, cpu: C, call: &mut Call, tally: &mut Tally, tile: Tile, i: usize, row: usize) {
-        let Lesson { block, loss, retention, settings, .. } = *call.lesson;
-        let (target, weight, width) = (block.y[row], block.weight(row), call.row.len() / 2);
-        let ((x, _), (margins, _)) = (call.row.split_at_mut(width), call.margins.split_at_mut(call.desks.len()));
-        tile.write_row(cpu, i, x);
-        for ((memory, desk), margin) in self.memories.iter().zip(&mut call.desks).zip(&mut *margins) {
+    fn absorb<C: Cpu>(&mut self, cpu: C, room: &mut Room, lesson: &Lesson, tally: &mut Tally, row: usize) {
+        let Lesson { block, loss, retention, settings, .. } = *lesson;
+        let (target, weight, x, margins) = (block.y[row], block.weight(row), &room.row, &mut room.margins);
+        for ((memory, desk), margin) in self.memories.iter().zip(&mut room.desks).zip(&mut *margins) {
             *margin = memory.margin(cpu, x, desk);
         }
         if loss == Loss::HalfSquared {
-            let unaided = crate::loss::half_squared(target, margins[0] - call.desks[0].drift);
+            let unaided = crate::loss::half_squared(target, margins[0] - room.desks[0].drift);
             tally.record_loss(weight * unaided.value, weight, retention);
         } else {
-            loss.at_rows(&[target], margins, &mut call.terms);
-            tally.record_loss(weight * call.terms.values[0], weight, retention);
+            loss.at_rows(&[target], margins, &mut room.terms);
+            tally.record_loss(weight * room.terms.values[0], weight, retention);
         }
         tally.count_row(weight, retention);
 
-        for (k, (memory, desk)) in self.memories.iter_mut().zip(&mut call.desks).enumerate() {
+        for (k, (memory, desk)) in self.memories.iter_mut().zip(&mut room.desks).enumerate() {
             let (curvature, residual) = if loss == Loss::HalfSquared {
                 (1.0, target - margins[k])
             } else {
-                let slope = call.terms.slopes[k];
-                let curvature = loss.steady_curvature(target, margins[k], slope, call.terms.curvatures[k]);
+                let slope = room.terms.slopes[k];
+                let curvature = loss.steady_curvature(target, margins[k], slope, room.terms.curvatures[k]);
                 (curvature, -slope / curvature)
             };
             let (totals, mass) = (&mut memory.totals, weight * curvature);
@@ -227,9 +222,8 @@ impl Newton {
                 memory.factor.fade(retention);
                 memory.factor.add_row(cpu, coupling, &mut desk.deviation);
             } else {
-                desk.panel.extend_from_slice(&desk.deviation);
-                desk.couplings.push(coupling);
-                if desk.couplings.len() == PANEL_ROWS {
+                desk.set_aside(cpu, coupling);
+                if desk.waiting == PANEL_ROWS {
                     desk.flush(&mut memory.factor, self.theta.columns(), retention);
                 }
             }
@@ -238,12 +232,11 @@ impl Newton {
 
     /// Brings the coefficients up to date with the rows absorbed.
     #[inline(never)]
-    fn solve(&mut self, call: &mut Call, tally: &Tally, nonzeros: &[Nonzeros]) {
-        let (columns, width, l2) = (self.theta.columns(), call.row.len() / 2, call.lesson.settings.l2);
-        let (prior, held) = call.row.split_at_mut(width);
-        let (prior, held) = (&mut prior[..columns], &mut held[..columns]);
-        for (k, (memory, desk)) in self.memories.iter_mut().zip(&mut call.desks).enumerate() {
-            desk.flush(&mut memory.factor, columns, call.lesson.retention);
+    fn solve(&mut self, room: &mut Room, lesson: &Lesson, tally: &Tally, nonzeros: &[Nonzeros]) {
+        let (columns, l2) = (self.theta.columns(), lesson.settings.l2);
+        let (prior, held) = (&mut room.prior[..columns], &mut room.row[..columns]);
+        for (k, (memory, desk)) in self.memories.iter_mut().zip(&mut room.desks).enumerate() {
+            desk.flush(&mut memory.factor, columns, lesson.retention);
             let Totals { mass, lifetime_mass, level } = memory.totals;
             let per_spread =
                 PRIOR_ROWS / tally.rows + if lifetime_mass > 0.0 { PRIOR_SHARE * mass / lifetime_mass } else { 0.0 };
@@ -272,14 +265,28 @@ impl Newton {
     }
 }
 
-struct Call<'a> {
-    lesson: &'a Lesson<'a>,
+/// Working space. The vectors are padded.
+#[derive(Clone)]
+struct Room {
     desks: Vec<Desk>,
-    /// Room for two padded vectors.
-    row: Vec<f64>,
+    row: Buffer,
+    prior: Buffer,
     margins: Vec<f64>,
     terms: Locals,
-    in_bulk: bool,
+}
+
+impl Room {
+    fn new(outputs: usize, width: usize) -> Self {
+        let zeros = || simd::zeros(width);
+        let desk = Desk { coef: zeros(), deviation: zeros(), drift: 0.0, panel: simd::zeros(0), waiting: 0 };
+        Self {
+            desks: vec![desk; outputs],
+            row: zeros(),
+            prior: zeros(),
+            margins: vec![0.0; outputs],
+            terms: Locals::default(),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -298,7 +305,8 @@ impl Memory {
     /// Also leaves the row's deviation from the mean on the desk.
     #[inline(always)]
     fn margin<C: Cpu>(&self, cpu: C, x: &[f64], desk: &mut Desk) -> f64 {
-        let [x, latest, offset, coef] = [x, &self.latest, &self.offset, &desk.coef].map(simd::lines);
+        let [x, latest, offset, coef] =
+            [simd::lines(x), simd::lines(&self.latest), simd::lines(&self.offset), simd::lines(&desk.coef)];
         let mut sum = simd::splat(cpu, 0.0);
         for (line, out) in simd::lines_mut(&mut desk.deviation).iter_mut().enumerate() {
             let deviation =
@@ -327,20 +335,34 @@ impl Memory {
 }
 
 impl Desk {
+    #[inline(always)]
+    fn set_aside<C: Cpu>(&mut self, cpu: C, weight: f64) {
+        let (width, root) = (self.deviation.len(), weight.sqrt());
+        if self.panel.len() == self.waiting * width {
+            self.panel.resize((2 * self.waiting + 1) * width, 0.0);
+        }
+        for (out, line) in
+            simd::lines_mut(&mut self.panel[self.waiting * width..]).iter_mut().zip(simd::lines(&self.deviation))
+        {
+            (simd::load(cpu, line) * root).store_array(out);
+        }
+        self.waiting += 1;
+    }
+
     #[inline(never)]
     fn flush(&mut self, factor: &mut Factor, columns: usize, retention: f64) {
-        if self.couplings.is_empty() {
+        let (rows, width) = (std::mem::take(&mut self.waiting), self.deviation.len());
+        if rows == 0 {
             return;
         }
-        let (width, mut left) = (self.deviation.len(), 1.0);
-        dispatch!(_ => for (row, coupling) in self.panel.chunks_exact_mut(width).zip(&self.couplings).rev() {
-            let root = (coupling * left).sqrt();
-            simd::lines_mut(row).iter_mut().for_each(|line| line.iter_mut().for_each(|value| *value *= root));
-            left *= retention;
-        });
-        factor.fade(left);
-        factor.add_rows(MatRef::from_row_major_slice_with_stride(&self.panel, self.couplings.len(), columns, width));
-        self.panel.clear();
-        self.couplings.clear();
+        if retention < 1.0 {
+            let (mut left, root) = (1.0, retention.sqrt());
+            dispatch!(_ => for row in self.panel[..rows * width].chunks_exact_mut(width).rev() {
+                row.iter_mut().for_each(|value| *value *= left);
+                left *= root;
+            });
+            factor.fade(left * left);
+        }
+        factor.add_rows(MatRef::from_row_major_slice_with_stride(&self.panel, rows, columns, width));
     }
 }

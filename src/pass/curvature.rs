@@ -44,9 +44,9 @@ pub struct Moments {
     pub rows: Vec<f64>,
 }
 
-/// A shard's sketch fits in the L2 cache at moderate widths.
+/// A hand's sketch fits in the L2 cache at moderate widths.
 const BUCKETS: usize = 512;
-/// Runs this short are dealt out in turn, so that neighbouring rare rows do not crowd one shard's buckets.
+/// Runs this short are dealt out in turn, so that neighbouring rare rows do not crowd one hand's buckets.
 const SKETCH_RUN: usize = BUCKETS / 4;
 /// At least the rows of a tile.
 const PANEL_ROWS: usize = 256;
@@ -80,9 +80,12 @@ impl Curvature {
             Detail::Diagonal | Detail::Rows => Sharding::contiguous(x, 2.0 * work, 3 * theta.values().len()),
             Detail::Exact => Sharding::contiguous(x, work + (matrices * rows) as f64 * per_row, squares),
             Detail::Sketch { rows_per_bucket } => {
-                let shards = rows.div_ceil(rows_per_bucket * BUCKETS);
-                let work = 3.0 * work + (matrices * shards * BUCKETS) as f64 * Detail::dense_gram_work(columns);
-                Sharding { shards, run: SKETCH_RUN, ..Sharding::contiguous(x, work, squares + BUCKETS * columns) }
+                // Each hand of rows gets buckets of its own.
+                let hands = rows.div_ceil(rows_per_bucket * BUCKETS);
+                let work = 3.0 * work + (matrices * hands * BUCKETS) as f64 * Detail::dense_gram_work(columns);
+                let plain = Sharding::contiguous(x, work, 4 * squares + BUCKETS * columns);
+                let hands = if hands > plain.shards { hands.next_multiple_of(plain.shards) } else { hands };
+                Sharding { shards: plain.shards.min(hands), hands, run: SKETCH_RUN, ..plain }
             }
         }
     }
@@ -107,6 +110,7 @@ pub(super) struct Collector<'a> {
     selection: Packed,
     places: Vec<u32>,
     roots: Vec<f64>,
+    hand: usize,
 }
 
 /// One matrix in the making. Scaled rows wait in `panel` until there are enough for a fast matrix product.
@@ -142,10 +146,18 @@ impl<'a> Collector<'a> {
             Part { columns, moments, panel: simd::zeros(panel_rows * simd::padded(columns + 1)), waiting: 0 }
         };
         let parts = (0..request.matrices(outputs)).map(new_part).collect();
-        Self { request, shard, detail, parts, selection: Packed::default(), places, roots: vec![] }
+        Self { request, shard, detail, parts, selection: Packed::default(), places, roots: vec![], hand: shard.index }
     }
 
     pub fn add(&mut self, first_row: usize, tile: Tile, rows_seen: &mut Linearised) -> Result<()> {
+        if matches!(self.detail, Detail::Sketch { .. }) && self.hand != self.shard.hand_of(first_row) {
+            self.hand = self.shard.hand_of(first_row);
+            for part in &mut self.parts {
+                part.flush();
+                part.panel.fill(0.0);
+                self.shard.team.checkpoint()?;
+            }
+        }
         if self.request.pooled {
             rows_seen.pool_curvatures();
         }

@@ -166,8 +166,7 @@ impl Pass for Evaluate {
             dispatch!(cpu => {
                 sums.loss += rows_seen.compute(cpu, &self.trial, block, &Pick::Run(rows.clone()), tile)?;
                 for (k, slopes) in rows_seen.terms.slopes.chunks_exact(tile.rows()).enumerate() {
-                    tile.accumulate(cpu, slopes, sums.gradient.padded_mut(k));
-                    *sums.gradient.intercept_mut(k) += simd::sum_on(cpu, slopes);
+                    tile.add_gradient(cpu, slopes, &mut sums.gradient, k);
                 }
                 if self.count_nonzeros {
                     block.read_weights(&Pick::Run(rows.clone()), 1.0, &mut rows_seen.weights);

@@ -59,8 +59,9 @@ pub trait Additive: Send + Serialize + DeserializeOwned {
 #[derive(Clone, Copy)]
 pub struct Sharding {
     shards: usize,
-    /// Runs of this many rows are dealt to the shards in turn.
+    /// Runs of this many rows are dealt to the hands in turn, and the hands to the shards.
     run: usize,
+    hands: usize,
     most_threads: usize,
 }
 
@@ -74,7 +75,8 @@ impl Sharding {
         let run = x.rows().div_ceil(shards).next_multiple_of(8).max(1);
         // Each thread holds sums of its own. Together they stay a small part of X.
         let affordable = ((x.entries() / 8).max(1 << 22) / sums_len).max(2);
-        Self { shards: x.rows().div_ceil(run), run, most_threads: Team::useful_threads(work).min(affordable) }
+        let shards = x.rows().div_ceil(run);
+        Self { shards, hands: shards, run, most_threads: Team::useful_threads(work).min(affordable) }
     }
 }
 
@@ -87,7 +89,13 @@ pub struct Shard<'a> {
 
 impl Shard<'_> {
     fn runs(&self) -> impl Iterator<Item = Range<usize>> {
-        runs(0..self.block.x.rows(), self.sharding.run).skip(self.index).step_by(self.sharding.shards)
+        let (Sharding { shards, run, hands, .. }, rows) = (self.sharding, self.block.x.rows());
+        let starts = (self.index..hands).step_by(shards).flat_map(move |hand| (hand * run..rows).step_by(hands * run));
+        starts.map(move |start| start..rows.min(start + run))
+    }
+
+    fn hand_of(&self, row: usize) -> usize {
+        row / self.sharding.run % self.sharding.hands
     }
 
     /// Visits the shard in tiles of `tile_rows` rows.

@@ -5,13 +5,15 @@ use super::whiten::{Problem, Whitening, whiten};
 use crate::error::Result;
 use crate::linalg::{self, Mat, MatRef};
 use crate::objective::Objective;
-use crate::pass::{Moments, Probe};
+use crate::pass::{Moments, Probe, Trial};
 use crate::simd;
 use crate::theta::Theta;
 
 /// `P^-1 = basis basis'`, in the user's units.
 pub struct Basis {
     pub basis: Mat<f64>,
+    /// Whether `basis` is a square that is zero below its diagonal.
+    pub is_triangular: bool,
     /// What each column was multiplied by. Zero for a constant one.
     scale: Vec<f64>,
     reach: Reach,
@@ -26,7 +28,7 @@ enum Reach {
 /// One output's curvature at `theta`, as a pass measured it.
 pub struct Measured<'a> {
     pub objective: &'a Objective<'a>,
-    pub trial: &'a dyn Fn() -> crate::pass::Trial,
+    pub trial: &'a dyn Fn() -> Trial,
     pub output: Option<usize>,
     pub moments: &'a Moments,
     pub mean: &'a [f64],
@@ -83,7 +85,8 @@ impl Basis {
             Ok((Mat::from_fn(active.len(), directions.ncols(), standardised), energy))
         };
         let problem = Problem { matrix, sketched, noise: active.iter().map(noise_of).collect(), probe: &probe };
-        Ok(whiten(problem, objective.team)?.map(|Whitening { basis, null }| Self {
+        Ok(whiten(problem, objective.team)?.map(|Whitening { basis, null, is_triangular }| Self {
+            is_triangular: is_triangular && active.len() == mean.len(),
             basis: unscaled(basis.as_ref(), &scale),
             reach: Reach::AllBut(unscaled(null.as_ref(), &vec![1.0; mean.len()])),
             scale: scale.clone(),
@@ -130,7 +133,7 @@ impl Basis {
         let whitening = whiten(problem, objective.team)?.expect("only a sketch can lose a direction");
         let (mut basis, span) = objective.team.uninterruptible(work, move || (&span * whitening.basis, span))?;
         scale_rows(&mut basis, &scale);
-        Ok((Self { basis, scale, reach: Reach::Only(span) }, gram))
+        Ok((Self { basis, is_triangular: false, scale, reach: Reach::Only(span) }, gram))
     }
 
     pub fn is_full_rank(&self) -> bool {
@@ -175,18 +178,17 @@ impl Measured<'_> {
     /// `G N` and `N' G N` for the centred Gram matrix `G`, from a pass over the rows.
     fn probe(&self, directions: MatRef<f64>) -> Result<(Mat<f64>, Mat<f64>)> {
         let (columns, count, weight) = (directions.nrows(), directions.ncols(), self.objective.census.weight);
-        let pass = Probe {
-            trial: (self.trial)(),
-            output: self.output,
-            directions: (0..columns * count).map(|at| directions[(at / count, at % count)]).collect(),
-            offsets: linalg::times(directions.transpose(), self.mean),
-        };
+        let mut pass = Probe { trial: (self.trial)(), output: self.output, directions: Theta::zeros(count, columns) };
+        for k in 0..count {
+            pass.directions.coef_mut(k).copy_from_slice(linalg::column(directions, k));
+            *pass.directions.intercept_mut(k) = -simd::dot(linalg::column(directions, k), self.mean);
+        }
         let sums = self.objective.source.run(&pass, self.objective.team)?;
         Ok((
-            Mat::from_fn(columns, count, |j, l| {
-                (sums.with_columns[j * count + l] - self.mean[j] * sums.with_ones[l]) / weight
+            Mat::from_fn(columns, count, |j, k| {
+                (sums.curved.coef(k)[j] - self.mean[j] * sums.curved.intercept(k)) / weight
             }),
-            Mat::from_fn(count, count, |a, b| sums.with_themselves[a * count + b] / weight),
+            Mat::from_fn(count, count, |a, b| sums.energy[a.min(b) * count + a.max(b)] / weight),
         ))
     }
 }

@@ -9,7 +9,7 @@ mod survey;
 mod whiten;
 
 pub use matrix::{Basis, centred_gram};
-pub use plan::{MOST_VALUES_FOR_CLASSES, NARROW, Plan, is_narrow};
+pub use plan::{LARGE_BATCH, MOST_VALUES_FOR_CLASSES, NARROW, Plan, is_narrow};
 pub use survey::{Survey, means_and_variances};
 
 use crate::error::Result;

@@ -11,6 +11,9 @@ pub const WIDEST_MATRIX: usize = 8192;
 /// The most values in the matrices of all classes together. Past it they share one.
 pub const MOST_VALUES_FOR_CLASSES: usize = 1 << 24;
 
+/// From this many rows, preconditioning a batch's gradient is cheaper than whitening its rows.
+pub const LARGE_BATCH: usize = 32;
+
 /// Whether a model is small enough to keep a matrix for each output.
 pub fn is_narrow(outputs: usize, columns: usize) -> bool {
     columns <= NARROW && outputs.saturating_mul(columns * columns) <= MOST_VALUES_FOR_CLASSES
@@ -49,7 +52,7 @@ impl Plan {
             (Detail::Rows, side * values)
         } else {
             let exact = rows * Detail::gram_work_per_row(census.columns, census.entries as f64 / rows);
-            let (mut best, mut least) = ((Detail::Exact, exact), exact + pass);
+            let (mut best, mut least) = ((Detail::Exact, exact), exact + 0.5 * pass);
             for rows_per_bucket in (1..20).map(|doublings| 1 << doublings).filter(|_| allow_sketch) {
                 let buckets = census.counted_rows as f64 / rows_per_bucket as f64;
                 let measure = 1.5 * census.work + buckets * Detail::dense_gram_work(census.columns);

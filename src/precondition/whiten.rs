@@ -18,6 +18,7 @@ pub struct Whitening {
     pub basis: Mat<f64>,
     /// Orthonormal, and orthogonal to `basis`, which makes every step the one of least norm.
     pub null: Mat<f64>,
+    pub is_triangular: bool,
 }
 
 pub struct Problem<'a> {
@@ -42,11 +43,13 @@ pub fn whiten(problem: Problem, team: &Team) -> Result<Option<Whitening>> {
     let Problem { matrix, sketched, noise, probe } = problem;
     let (size, top) = (matrix.nrows(), largest_diagonal(&matrix));
     let least = (TRUSTED * top).max(1e4 * noise.iter().fold(0.0, |most, noise| top * noise * noise + most));
-    let (mut basis, mut rest) = team.uninterruptible((size as f64).powi(3) / 4.0, move || {
-        whiten_at_once(&matrix, least)
-            .map_or_else(|| split(matrix, least.max(ROUND * top)), |basis| (basis, Mat::zeros(size, 0)))
-    })?;
+    let work = (size as f64).powi(3) / 4.0;
+    let (at_once, matrix) = team.uninterruptible(work, move || (whiten_at_once(&matrix, least), matrix))?;
+    if let Some(basis) = at_once {
+        return Ok(Some(Whitening { basis, null: Mat::zeros(size, 0), is_triangular: true }));
+    }
 
+    let (mut basis, mut rest) = team.uninterruptible(work, move || split(matrix, least.max(ROUND * top)))?;
     for probes in 1..=MOST_PROBES {
         if rest.ncols() == 0 {
             break;
@@ -87,7 +90,7 @@ pub fn whiten(problem: Problem, team: &Team) -> Result<Option<Whitening>> {
         let along_null = rest.transpose() * &basis;
         linalg::add_product(basis.as_mut(), -1.0, rest.as_ref(), along_null.as_ref());
     }
-    Ok(Some(Whitening { basis, null: rest }))
+    Ok(Some(Whitening { basis, null: rest, is_triangular: false }))
 }
 
 fn whiten_at_once(matrix: &Mat<f64>, least: f64) -> Option<Mat<f64>> {

@@ -1,5 +1,7 @@
 //! The `gdrs._core` module. It converts, releases the GIL, calls the core and maps errors; `_core.pyi` describes it.
 
+#[cfg(target_os = "linux")]
+mod allocator;
 mod arrays;
 mod fit;
 mod model;

@@ -107,13 +107,8 @@ impl Model {
         let (py, parts) = (x.py(), Parts::of(x));
         let model = self.current(py)?.model.clone();
         let theta = model.theta();
-        let Some(Ok(x)) = matrix(x, &parts).filter(|x| x.as_ref().is_ok_and(|x| x.columns() == theta.columns())) else {
-            return matrix(x, &parts)
-                .filter(|_| !matches!(parts, Parts::Whole))
-                .transpose()
-                .map(|_| None)
-                .map_err(Into::into);
-        };
+        let x = matrix(x, &parts).transpose()?;
+        let Some(x) = x.filter(|x| x.columns() == theta.columns()) else { return Ok(None) };
         let output =
             [Output::Margins, Output::Class, Output::Probabilities, Output::LogProbabilities][usize::from(output & 3)];
         let len = x.rows().saturating_mul(output.width(theta.outputs()));

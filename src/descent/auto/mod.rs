@@ -4,6 +4,7 @@
 //! two make an epoch of small steps ([`variance_reduced`]). [`momentum`] corrects the move by what earlier epochs
 //! learned of the curvature, and [`line_search`] sets its length in the pass that also gives the next gradient.
 
+mod frame;
 mod huber_scale;
 mod lasso;
 mod line_search;
@@ -79,6 +80,21 @@ impl Auto {
             && matches!(self.gauge.detail(), Detail::Exact | Detail::Rows)
     }
 
+    /// Takes a Newton step with no pass to check it, if rounding cannot leave it anywhere near `tol`, and returns the
+    /// most that its gap can be. Small problems always check: it costs nothing, and gains the last digits.
+    fn try_one_step(&mut self, objective: &Objective, tol: f64) -> Option<f64> {
+        const WORTH_SAVING: f64 = 4e6;
+        let error = (self.is_newton(objective) && objective.census.work > WORTH_SAVING)
+            .then(|| self.gauge.newton_error(objective))??;
+        let (step, start) = (self.gauge.solve(&self.point.gradient), self.point.value);
+        let least = (1.0 - 10.0 * error) * start - 0.5 * step.dot(&self.point.gradient);
+        let gap = error * error * start / least;
+        (least > 1e-9 * start && gap < 1e-2 * tol).then(|| {
+            self.point.theta.add_scaled(-1.0, &step);
+            gap
+        })
+    }
+
     fn direction(&self, objective: &Objective, epoch: usize) -> Result<Theta> {
         let Self { gauge, point, settings, .. } = self;
         let solve = |gradient: &Theta| Ok(without_common_shift(gauge.solve(gradient)));
@@ -120,6 +136,10 @@ impl Descent for Auto {
             // One more exact step removes the rounding of the first. It can only help, so it needs no pass.
             self.point.theta.add_scaled(-1.0, &self.gauge.solve(&self.point.gradient));
             return Ok(Epoch { objective: seen, gap: Some(self.gap), settled: true, stalled: false });
+        }
+
+        if let Some(gap) = tol.filter(|_| loss_curve.is_empty()).and_then(|tol| self.try_one_step(objective, tol)) {
+            return Ok(Epoch { objective: seen, gap: Some(gap), settled: true, stalled: false });
         }
 
         let mut stuck = false;

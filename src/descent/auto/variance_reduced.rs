@@ -5,21 +5,20 @@
 //! the squared loss with a target of zero, so the textbook loops take it. The second is the same for every row, so it
 //! is added in instalments, and a sparse step still costs only its non-zeros.
 
-use crate::data::{Block, Centre, Packed, Pick, Reading};
+use super::frame::Frame;
+use crate::data::{Block, Packed, Pick, Reading};
 use crate::descent::coefficients::Coefficients;
 use crate::descent::feed::{Feed, Rows};
-use crate::descent::minibatch::Batch;
+use crate::descent::minibatch::{Batch, Precondition};
 use crate::descent::{Schedule, stochastic};
 use crate::error::Result;
 use crate::gauge::Gauge;
-use crate::linalg::{self, Mat, MatMut};
 use crate::loss::Loss;
 use crate::objective::Objective;
 use crate::pass::Linearised;
 use crate::penalty::Penalty;
-use crate::precondition::Preconditioner;
 use crate::settings::Method;
-use crate::simd::{self, dispatch};
+use crate::simd::dispatch;
 use crate::theta::Theta;
 
 /// An approximation of `H^-1 gradient`, for the Hessian `H` at `theta`.
@@ -32,7 +31,7 @@ pub fn solve(
     shuffle: Option<u64>,
 ) -> Result<Theta> {
     let (census, outputs) = (&objective.census, theta.outputs());
-    let frames: Vec<Frame> = gauge.parts().iter().map(|part| Frame::new(objective, part)).collect();
+    let frames: Vec<Frame> = gauge.parts().iter().map(|part| Frame::new(objective, part, method)).collect();
     let frame = |k: usize| &frames[k % frames.len()];
     let pace = Pace::new(objective, frame(0), method);
     let mut walks: Vec<Walk> =
@@ -42,7 +41,7 @@ pub fn solve(
     let unit_weight = census.weight / census.counted_rows as f64;
     let prepare = |chunk: &mut Chunk, block: &Block, pick: Pick| {
         let is_flat = objective.has_constant_curvature();
-        if !is_flat || frame(0).is_rotated() {
+        if !is_flat || frames.iter().any(Frame::is_white) {
             chunk.raw.fill(block.x, pick.clone(), Reading::linear(&objective.origin.centre))?;
         }
         if is_flat {
@@ -52,22 +51,27 @@ pub fn solve(
             chunk.weights.clone_from(&chunk.linearised.terms.curvatures);
         }
         chunk.zeros.resize(pick.count(), 0.0);
-        chunk.white.resize_with(frames.len(), Packed::default);
-        for (frame, white) in frames.iter().zip(&mut chunk.white) {
-            frame.express(block, &pick, &chunk.raw, white, &mut chunk.room)?;
+        chunk.framed.resize_with(frames.len(), Packed::default);
+        for (frame, own) in frames.iter().zip(&mut chunk.framed) {
+            frame.express(block, &pick, &chunk.raw, own, &mut chunk.room)?;
         }
         for (k, weights) in chunk.weights.chunks_exact_mut(pick.count()).enumerate() {
-            let (white, per_unit) = (chunk.white[k % frames.len()].tile(), 1.0 / (unit_weight * frame(k).part.mass));
+            if frame(k).is_plain() {
+                weights.iter_mut().for_each(|weight| *weight /= unit_weight);
+                continue;
+            }
+            let (rows, per_unit) = (chunk.framed[k % frames.len()].tile(), 1.0 / (unit_weight * frame(k).part.mass));
             dispatch!(cpu => for (i, weight) in weights.iter_mut().enumerate() {
-                *weight = pace.damped(*weight * per_unit, 1.0 + white.squared_norm(cpu, i));
+                *weight = pace.damped(*weight * per_unit, 1.0 + rows.squared_norm(cpu, i));
             });
         }
         Ok(())
     };
-    let prepared_width = frames.iter().filter(|frame| frame.is_rotated()).map(Frame::size).sum();
+    let prepared_width = frames.iter().map(Frame::rotated_width).sum();
     Feed { source: objective.source, team: objective.team, shuffle, prepared_width }.run(prepare, |chunk| {
         for (k, (walk, weights)) in walks.iter_mut().zip(chunk.weights.chunks_exact(chunk.zeros.len())).enumerate() {
-            walk.take(Rows { x: chunk.white[k % frames.len()].tile(), targets: &chunk.zeros, weights }, &pace);
+            let x = if frame(k).is_plain() { &chunk.raw } else { &chunk.framed[k % frames.len()] }.tile();
+            walk.take(Rows { x, targets: &chunk.zeros, weights }, &pace);
         }
     })?;
 
@@ -82,7 +86,7 @@ pub fn solve(
 struct Chunk {
     raw: Packed,
     linearised: Linearised,
-    white: Vec<Packed>,
+    framed: Vec<Packed>,
     weights: Vec<f64>,
     zeros: Vec<f64>,
     room: Vec<f64>,
@@ -109,8 +113,8 @@ impl Pace {
         let period = rows.div_ceil(INSTALMENTS).next_multiple_of(batch_size);
         // Blocks are shuffled only within themselves, and a long run of alike rows is noise too.
         let longest = if census.blocks > 1 { 1.0 } else { (rows.div_ceil(period) as f64).min(4.0) };
-        let time = (0.5 * (rows as f64 / frame.size().max(1) as f64).ln()).clamp(1.0, longest);
-        let steepest = if frame.is_rotated() { 1.0 } else { 1.0 + census.entries as f64 / census.rows as f64 };
+        let time = (0.3 * (rows as f64 / census.columns as f64).ln()).clamp(1.0, longest);
+        let steepest = if frame.is_white() { 1.0 } else { 1.0 + census.entries as f64 / census.rows as f64 };
         Self { time, rate: time / rows as f64, rows, period, crowding: (batch_size - 1) as f64 * steepest }
     }
 
@@ -121,88 +125,12 @@ impl Pace {
     }
 }
 
-/// The coordinates of the steps. A move `u` in them is a move `B u` of the coefficients, and a row is `B' (x - shift)`.
-struct Frame<'a> {
-    part: &'a Preconditioner,
-    shift: Vec<f64>,
-    axes: Axes,
-}
-
-enum Axes {
-    /// `B` is diagonal, and sparse rows stay sparse.
-    Scaled { factors: Vec<f64>, centre: Centre },
-    /// `B'` and `B' shift`.
-    Rotated { basis_by_row: Mat<f64>, offsets: Vec<f64> },
-}
-
-impl<'a> Frame<'a> {
-    fn new(objective: &Objective, part: &'a Preconditioner) -> Self {
-        let (root_mass, mut shift) = (part.mass.sqrt(), part.mean.clone());
-        let axes = if let Some(basis) = part.basis.as_ref().filter(|basis| basis.basis.ncols() > 0) {
-            let basis_by_row = basis.basis.transpose() * root_mass;
-            Axes::Rotated { offsets: linalg::times(basis_by_row.as_ref(), &shift), basis_by_row }
-        } else {
-            // Only a column that is nearly always there can be centred without filling the rows.
-            for j in (0..shift.len()).filter(|_| objective.census.sparse) {
-                shift[j] *= f64::from(part.mass * shift[j] * shift[j] > 9.0 * part.diagonal[j]);
-            }
-            let centre: Vec<f64> =
-                shift.iter().enumerate().map(|(j, shift)| objective.origin.centre.at(j) + shift).collect();
-            Axes::Scaled {
-                factors: part.scale.iter().map(|scale| scale * root_mass).collect(),
-                centre: Centre::new(&centre),
-            }
-        };
-        Self { part, shift, axes }
-    }
-
-    fn is_rotated(&self) -> bool {
-        matches!(self.axes, Axes::Rotated { .. })
-    }
-
-    fn size(&self) -> usize {
-        match &self.axes {
-            Axes::Scaled { factors, .. } => factors.len(),
-            Axes::Rotated { offsets, .. } => offsets.len(),
-        }
-    }
-
-    /// `B vector`, or with `transposed`, `B' vector`.
-    fn apply(&self, vector: &[f64], transposed: bool) -> Vec<f64> {
-        match &self.axes {
-            Axes::Scaled { factors, .. } => vector.iter().zip(factors).map(|(value, factor)| value * factor).collect(),
-            Axes::Rotated { basis_by_row, .. } if transposed => linalg::times(basis_by_row.as_ref(), vector),
-            Axes::Rotated { basis_by_row, .. } => linalg::times(basis_by_row.transpose(), vector),
-        }
-    }
-
-    /// Fills `white` with the picked rows. A rotation finds them, centred, in `raw`.
-    fn express(&self, block: &Block, pick: &Pick, raw: &Packed, white: &mut Packed, room: &mut Vec<f64>) -> Result<()> {
-        match &self.axes {
-            Axes::Scaled { factors, centre } => {
-                white.fill(block.x, pick.clone(), Reading::linear(centre))?;
-                white.scale_columns(factors);
-            }
-            Axes::Rotated { basis_by_row, offsets } => {
-                let (size, width) = (offsets.len(), simd::padded(offsets.len()));
-                let rows = white.dense_mut(pick.count(), size);
-                dispatch!(cpu => for row in rows.chunks_exact_mut(width) {
-                    simd::add_scaled_on(cpu, row, -1.0, offsets);
-                });
-                let out = MatMut::from_column_major_slice_with_stride_mut(rows, size, pick.count(), width);
-                raw.tile().project(basis_by_row.as_ref(), out, room);
-            }
-        }
-        Ok(())
-    }
-}
-
 /// One output's move, as the epoch builds it.
 struct Walk<'a> {
     frame: &'a Frame<'a>,
     penalty: &'a Penalty,
     moved: Coefficients<'static>,
-    batch: Option<Batch>,
+    batch: Option<Batch<'a>>,
     schedule: Schedule,
     /// The full gradient, in the frame.
     pull: Theta,
@@ -218,16 +146,21 @@ impl<'a> Walk<'a> {
         gradient: &Theta,
         output: usize,
     ) -> Self {
-        let mut shifted = gradient.coef(output).to_vec();
-        simd::add_scaled(&mut shifted, -gradient.intercept(output), &frame.shift);
-        let mut pull = Theta::new(&frame.apply(&shifted, true), &[gradient.intercept(output)]);
-        pull.scale(1.0 / frame.part.mass);
+        let (pull, rate) = (frame.pull(gradient.coef(output).to_vec(), gradient.intercept(output)), pace.rate);
+        // The implicit step for a whole batch, which damps it by the curvature along its own gradient.
+        let precondition = move |gradient: &mut Theta, loss: f64| {
+            let direction = frame.pull(gradient.coef(0).to_vec(), gradient.intercept(0));
+            let curvature = if loss > 0.0 { gradient.dot(&direction) / (2.0 * loss) } else { 0.0 };
+            *gradient = direction;
+            gradient.scale(1.0 / (1.0 + rate * curvature));
+        };
+        let precondition = frame.is_plain().then(|| Box::new(precondition) as Precondition);
         Self {
             frame,
             penalty: &objective.penalty,
             moved: Coefficients::new(pull.zeros_like(), &Penalty::NONE, objective.fit_intercept),
             batch: if let Method::Minibatch { size } = method {
-                Some(Batch::new(size, true, pull.zeros_like()))
+                Some(Batch::new(size, true, pull.zeros_like(), precondition))
             } else {
                 None
             },
@@ -257,9 +190,9 @@ impl<'a> Walk<'a> {
     fn pay_instalment(&mut self, time: f64) {
         let moved = self.moved.theta_mut();
         if self.penalty.largest_l2() > 0.0 {
-            let mut resistance = self.frame.apply(moved.coef(0), false);
+            let mut resistance = self.frame.leave(moved).0;
             resistance.iter_mut().enumerate().for_each(|(j, value)| *value *= self.penalty.l2(j));
-            simd::add_scaled(moved.coef_mut(0), -time / self.frame.part.mass, &self.frame.apply(&resistance, true));
+            moved.add_scaled(-time, &self.frame.pull(resistance, 0.0));
         }
         moved.add_scaled(-time, &self.pull);
     }
@@ -268,9 +201,8 @@ impl<'a> Walk<'a> {
         if let Some(batch) = &mut self.batch {
             batch.finish(&mut self.moved, &mut self.schedule);
         }
-        let moved = self.moved.into_theta();
-        let coef = self.frame.apply(moved.coef(0), false);
-        *out.intercept_mut(output) = moved.intercept(0) - simd::dot(&self.frame.shift, &coef);
+        let (coef, intercept) = self.frame.leave(&self.moved.into_theta());
         out.coef_mut(output).copy_from_slice(&coef);
+        *out.intercept_mut(output) = intercept;
     }
 }

@@ -1,0 +1,151 @@
+"""Every interface on shapes, types and layouts other than those of the other groups, beside the fastest exact peer."""
+
+import functools
+import statistics
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from sklearn.linear_model import LinearRegression, Ridge
+
+from benches.losses import behind_scaler, log_loss
+from benches.online import ScaledSGD, cut
+from benches.problems import Array, Solution, exact_solvers, least_squares_gap, raw, raw_classes, shape, solution
+from benches.race import ONLY, loosest, race
+from gdrs import GDClassifier, GDRegressor
+
+SHAPES = [
+    (30, 3),
+    (20_000_000, 1),
+    (5_000_000, 3),
+    (3_000, 17),
+    (1_000_000, 17),
+    (400_000, 60),
+    (2_000, 300),
+    (100_000, 300),
+    (20_000, 2_500),
+    (60, 300),
+    (500, 10_000),
+]
+
+
+def one_hot(rows: int) -> tuple[Array, Array]:
+    """Three categories with all their levels, some rare, beside a timestamp."""
+    rng = np.random.default_rng(3)
+    indicators = [np.eye(levels)[(levels * rng.random(rows) ** 3).astype(int)] for levels in (7, 40, 150)]
+    X = np.column_stack([*indicators, 1.7e9 + 60 * np.arange(rows)])
+    return X, X[:, :-1] @ rng.standard_normal(X.shape[1] - 1) + np.linspace(0, 3, rows) + rng.standard_normal(rows)
+
+
+def tables() -> Iterator[tuple[str, Any, Array, Array | None]]:
+    for rows, columns in SHAPES:
+        yield shape(rows, columns), *raw(rows, columns), None
+    X, y = raw(400_000, 60)
+    names, size = [f"x{j}" for j in range(60)], shape(*X.shape)
+    yield f"{size}, float32", X.astype(np.float32), y, None
+    yield f"{size}, Fortran order", np.asfortranarray(X), y, None
+    yield f"{size}, pandas", pd.DataFrame(X, columns=names), y, None
+    yield f"{size}, polars", pl.DataFrame({name: X[:, j].copy() for j, name in enumerate(names)}), y, None
+    yield f"{size}, weights", X, y, np.random.default_rng(0).exponential(size=len(y))
+    yield "200,000 x 198, one-hot", *one_hot(200_000), None
+
+
+def interpolating_solvers(X: Array, y: Array) -> dict[str, Any]:
+    solvers = {"`LinearRegression`": LinearRegression(), '`Ridge(solver="cholesky")`': Ridge(1e-10, solver="cholesky")}
+    return {name: lambda model=model: solution(model.fit(X, y)) for name, model in solvers.items()}
+
+
+def regression(name: str, X: Any, y: Array, weights: Array | None) -> dict[str, float | None]:
+    gap = functools.cache(lambda: least_squares_gap(X, y, weights))
+    peers = exact_solvers(X, y, weights) if len(y) > X.shape[1] else interpolating_solvers(X, y)
+    ours, theirs = GDRegressor(max_iter=1, tol=None).fit(X[:50], y[:50]), LinearRegression().fit(X[:50], y[:50])
+    return {
+        "fit": race(
+            f"`fit`, {name}",
+            lambda: solution(GDRegressor().fit(X, y, weights)),
+            peers,
+            lambda found: gap()(found),
+            within=1e-8,
+        ),
+        "predict": race(
+            f"`predict`, {name}", lambda: ours.predict(X), {"`LinearRegression`": lambda: theirs.predict(X)}
+        ),
+    }
+
+
+def classification(rows: int, columns: int, classes: int) -> float | None:
+    title = f"Classifier `fit`, {shape(rows, columns)}, {classes} classes"
+    if ONLY not in title:
+        return None
+    X, y = raw_classes(rows, columns, classes)
+    objective = log_loss(X, y, X.std(axis=0))
+    least = objective(solution(GDClassifier(tol=1e-13).fit(X, y)))
+
+    def gap(found: Solution) -> float:
+        return objective(found) / least - 1
+
+    peers = {
+        f"`StandardScaler` + `{name}`": loosest(behind_scaler(X, y, name), gap)
+        for name in ["newton-cholesky", "newton-cg"]
+    }
+    return race(title, lambda: solution(GDClassifier().fit(X, y)), peers, gap, within=1e-8)
+
+
+def stream(rows: int, columns: int, size: int) -> float | None:
+    X, y = raw(rows, columns)
+    chunks = cut(X, y, size)
+
+    def learn(model: GDRegressor | ScaledSGD) -> None:
+        for chunk in chunks:
+            model.partial_fit(*chunk)
+
+    title, peer = (
+        f"`partial_fit`, {shape(size, columns)}",
+        {"`StandardScaler` + `SGDRegressor`": lambda: learn(ScaledSGD())},
+    )
+    return race(title, lambda: learn(GDRegressor()), peer, per=len(chunks))
+
+
+def in_blocks(rows: int, columns: int, size: int) -> float | None:
+    X, y = raw(rows, columns)
+    blocks = cut(X, y, size)
+
+    def summed_normal_equations() -> Solution:
+        first = X[0]
+        gram, sums, cross, total = 0.0 * np.eye(columns), 0.0 * first, 0.0 * first, 0.0
+        for x, targets in blocks:
+            shifted = x - first
+            gram, sums = gram + shifted.T @ shifted, sums + np.ones(len(x)) @ shifted
+            cross, total = cross + targets @ shifted, total + targets.sum()
+        coef = np.linalg.solve(gram - np.outer(sums, sums) / rows, cross - sums * total / rows)
+        return coef, total / rows - (first + sums / rows) @ coef
+
+    title, peer = (
+        f"`fit_blocks`, {shape(rows, columns)} by {size:,}",
+        {"NumPy normal equations, summed": summed_normal_equations},
+    )
+    return race(title, lambda: solution(GDRegressor().fit_blocks(lambda: blocks)), peer, least_squares_gap(X, y))
+
+
+def run() -> None:
+    results = [regression(*table) for table in tables()]
+    ratios = {
+        "`fit`": [result["fit"] for result in results],
+        "`predict`": [result["predict"] for result in results],
+        "classifier `fit`": [
+            classification(*size) for size in [(100, 3, 2), (1_000_000, 3, 2), (50_000, 17, 5), (20_000, 300, 2)]
+        ],
+        "`partial_fit`": [
+            stream(*size)
+            for size in [(300_000, 3, 30_000), (20_000, 17, 50), (20_000, 300, 1_000), (4_000, 2_500, 200)]
+        ],
+        "`fit_blocks`": [
+            in_blocks(*size) for size in [(5_000_000, 3, 100_000), (1_000_000, 17, 5_000), (200_000, 300, 20_000)]
+        ],
+    }
+    print()
+    for interface, found in ratios.items():
+        if measured := [ratio for ratio in found if ratio]:
+            print(f"Geometric mean for {interface}: {statistics.geometric_mean(measured):.1f}x")
