@@ -5,7 +5,8 @@ A file becomes a model in these steps, one module each:
     source     opens it with DuckDB, and `layout` finds its separator and header
     schema     says what each column is for, and finds those columns in later files
     cells      turns text into numbers, in SQL
-    reader     streams checked rows as blocks, which `spool` keeps for further passes
+    query      checks each row, in SQL
+    reader     streams the rows as blocks, which `spool` keeps for further passes
     features   makes a block into the estimator's X, y and weights
 """
 

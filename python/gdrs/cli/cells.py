@@ -12,13 +12,8 @@ NUMBER = re.compile(r"[-+]?(\d+|\d*([.,])\d+)(e[-+]?\d+)?", re.IGNORECASE)
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 CALENDARS = (
-    *(
-        mark.join(order)
-        for mark in "/-."
-        for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))
-        if order[0] + mark != "%m."
-    ),
-    *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%d.%m.%y"),
+    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%d.%m.%y", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
 )
 
 
@@ -100,7 +95,7 @@ def find_format(source: Source, place: int, decimal: str, kind: str | None = Non
         for text, one, other in zip(texts, values[best], values[rival], strict=True):
             if one != other:
                 raise ValueError(
-                    f"{quoted(text)} in column {quoted(source.layout.names[place])} may be {formats[best].name} "
+                    f"{quoted(text)} in {source.layout.label(place)} may be {formats[best].name} "
                     f"or {formats[rival].name}. Say which with --date-format"
                 )
     return formats[best]

@@ -1,5 +1,6 @@
 """From a block of numbers and category codes to what an estimator takes."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from gdrs._rows import Csr
 from gdrs.cli.levels import UNSEEN
 from gdrs.cli.schema import Schema
-from gdrs.cli.terminal import quoted
+from gdrs.cli.terminal import listed, note, quoted
 
 Floats = NDArray[np.float64]
 
@@ -31,7 +32,10 @@ def measure_levels(schema: Schema, blocks: Iterable[Floats], rows: int) -> None:
     """Record each level's share of the weight, which defines the average level."""
     for column in schema.columns:
         if len(column.levels) == rows >= FEWEST_IDS:
-            raise ValueError(f"column {quoted(column.name)} differs in every row, like an id. Leave it out with --drop")
+            raise ValueError(f"column {quoted(column.name)} differs in every row, like an id. See --drop and --target")
+        spellings = Counter(map(str.casefold, column.levels))
+        if twins := [level for level in column.levels if spellings[level.casefold()] > 1]:
+            note(f"in column {quoted(column.name)}, letter case alone tells these apart: {listed(twins)}")
     categories, first = schema.categories, len(schema.numbers)
     totals = [np.zeros(len(column.levels)) for column in categories]
     for values in blocks if categories else ():

@@ -4,9 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import count
 
-from gdrs.cli.terminal import listed
+from gdrs.cli.terminal import listed, quoted
 
 Row = Sequence[str]
 
@@ -28,6 +27,9 @@ class Layout:
     @property
     def rows_above_data(self) -> int:
         return len(self.titles) + self.has_header
+
+    def label(self, place: int) -> str:
+        return f"column {quoted(self.names[place]) if self.has_header else place + 1}"
 
 
 def is_blank(cell: str) -> bool:
@@ -67,7 +69,11 @@ def find_layout(rows: Sequence[Row], has_header: bool | None) -> Layout:
     padded = [[*row, *[""] * (length - len(row))] for row in rows]
     columns = list(zip(*padded[len(rows) // 2 :], strict=False))[:length]
     filled = [i for i, cells in enumerate(columns) if 2 * sum(map(is_blank, cells)) <= len(cells)]
-    numeric = [i for i, cells in enumerate(columns) if sum(map(is_value, cells)) >= max(1, sum(map(is_text, cells)))]
+    numeric = [
+        i
+        for i, cells in enumerate(columns)
+        if sum(map(is_value, cells)) >= sum(map(is_text, cells)) and any(is_value(row[i]) for row in padded)
+    ]
 
     if has_header is None:
         at = find_header(padded, filled, numeric)
@@ -98,22 +104,30 @@ def find_layout(rows: Sequence[Row], has_header: bool | None) -> Layout:
 def find_header(rows: Sequence[Row], filled: Sequence[int], numeric: Sequence[int]) -> int | None:
     """Which row is the header: the first with a name for each column, and words where numbers follow."""
     first = [cell for cell in rows[0] if cell]
-    if len(first) > 1 and all(cell == str(i) for cell, i in zip(first, count())):  # pandas' names for an array
+    if len(first) > 1 and all(cell == str(i) for i, cell in enumerate(first)):  # pandas' names for an array
         if not rows[0][0]:
             return 0
         if len(first) > 2 or not all(cell.isdigit() for row in rows for cell in row):
             raise ValueError(f"the first row ({listed(first)}) may be data or column numbers. {ASK}")
 
     named = filled[1:] or filled  # a row index has no name
+    words_seen = False
     for at, row in enumerate(rows):
         has_words = any(is_text(row[i]) for i in numeric)
         has_values = any(is_value(row[i]) for i in numeric)
-        if not has_values and not any(is_blank(row[i]) for i in named):
-            recurs = any(row[i] == below[i] for below in rows[at + 1 :] for i in named)
-            if has_words or not (numeric or recurs):
-                return at
-        if numeric and not has_words and at == 0 and (has_values or len(first) > 1):
-            return None
-        if has_values and not has_words and not any(is_blank(row[i]) for i in named):
+        words_seen |= has_words
+        if any(is_blank(row[i]) for i in named):
+            continue
+        if has_values and not has_words:
             break
-    raise ValueError(f"the first row ({listed(first)}) is neither a full header nor like the rows below. {ASK}")
+        if has_words and not has_values:
+            return at
+        if not numeric:  # among words alone, a name is what does not occur again
+            if any(row[i] == below[i] for below in rows[at + 1 :] for i in named):
+                break
+            return at
+    if numeric and not words_seen:
+        return None
+    raise ValueError(
+        f"the first row ({listed(first)}) is neither a full header nor like the rows below. {ASK}; remove it if neither"
+    )

@@ -42,7 +42,7 @@ class Coder(dict[str, int]):
             if len(levels) == MAX_LEVELS or len(level) > MAX_LENGTH:
                 raise ValueError(
                     f"column {quoted(self.column.name)} has over {MAX_LEVELS:,} different values, or one of over "
-                    f"{MAX_LENGTH:,} characters: too much for categories or classes. Leave it out with --drop"
+                    f"{MAX_LENGTH:,} characters: too much for categories or classes. See --drop and --target"
                 )
             self[level] = len(levels)
             levels.append(level)

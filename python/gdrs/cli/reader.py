@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from enum import IntEnum
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -10,25 +9,11 @@ import nanoarrow  # type: ignore[import-untyped]
 import numpy as np
 from numpy.typing import NDArray
 
-from gdrs.cli.cells import find_decimal, find_format
-from gdrs.cli.layout import BLANK
 from gdrs.cli.levels import UNSEEN, Coder
+from gdrs.cli.query import CELL_AT_FAULT, FIRST_COLUMN, IS_TOTAL, VERDICT, State, checked_rows
 from gdrs.cli.schema import Column, Places, Schema
-from gdrs.cli.source import Source, literal
+from gdrs.cli.source import Source
 from gdrs.cli.terminal import counted, listed, note, progress, quoted
-
-TOTAL = r"(?i)^\s*(grand )?(totals?|sum):?\s*$"
-
-
-class State(IntEnum):
-    """What DuckDB found in a row."""
-
-    WHOLE = 0
-    EMPTY = 1
-    MISSING = 2
-    UNREADABLE = 3
-    SHORT = 4
-    LONG = 5
 
 
 class Block(NamedTuple):
@@ -50,8 +35,9 @@ class Reader:
         above_data = self.source.layout.rows_above_data if self.source.separator else 0
         totals: list[int] = []
         with self.source.naming_errors(), progress("reading", "rows") as advance:
-            for batch in self.source.stream(self._query()):
-                states, culprits = np.divmod(numbers(batch, 0, np.int32), self.source.width)
+            present = {column: self.places[column] for column in self.columns if column in self.places}
+            for batch in self.source.stream(checked_rows(self.source, present, self.schema.missing, self.learning)):
+                states, culprits = np.divmod(numbers(batch, VERDICT, np.int32), self.source.width)
                 is_row = states != State.EMPTY
                 if above_data:
                     heading = np.flatnonzero(is_row)[:above_data]
@@ -60,14 +46,14 @@ class Reader:
                 faults = np.flatnonzero(is_row & (states > (State.MISSING if skip_missing else State.WHOLE)))
                 if len(faults):
                     at = int(faults[0])
-                    cell = nanoarrow.Array(batch.child(1))[at].as_py()
+                    cell = nanoarrow.Array(batch.child(CELL_AT_FAULT))[at].as_py()
                     row = self.rows + np.count_nonzero(is_row[: at + 1])
                     raise ValueError(f"row {row}{self._explain(State(states[at]), int(culprits[at]), cell)}")
 
                 for place, rows in enumerate(np.bincount(culprits[is_row & (states == State.MISSING)]).tolist()):
                     if rows:
                         self.incomplete[self.source.layout.names[place]] += rows
-                totals += (self.rows + 1 + np.flatnonzero(numbers(batch, 2, np.int8)[is_row])[:2]).tolist()
+                totals += (self.rows + 1 + np.flatnonzero(numbers(batch, IS_TOTAL, np.int8)[is_row])[:2]).tolist()
                 whole = is_row & (states == State.WHOLE)
                 block = Block(self._values(batch, whole), whole[is_row])
                 self.rows += len(block.whole)
@@ -77,62 +63,10 @@ class Reader:
                 raise ValueError(f"row {self.rows}, the last, is labelled as a total. Remove it")
         self._report()
 
-    def _query(self) -> str:
-        """Select a verdict (state * width + column), the cell at fault, whether a total, then each column."""
-        source, width = self.source, self.source.width
-        quantities = {column: place for column, place in self.places.items() if column.kind != "category"}
-        decimal = find_decimal(source, quantities.values())
-        markers = ", ".join(map(literal, ["", *self.schema.missing]))
-        numeric_markers = any(character.isdigit() for character in markers)  # such as -999
-
-        def text(place: int) -> str:
-            return f"coalesce(c{place}::VARCHAR, '')" if place in source.typed else f"c{place}"
-
-        def blank(place: int) -> str:
-            return f"trim(coalesce({text(place)}, ''), {literal(BLANK)}) = ''"
-
-        def missing(place: int) -> str:
-            return f"regexp_replace(trim({text(place)}, ' \t\xa0'), '\\.0$', '') IN ({markers})"
-
-        parsed, outputs, usable = [], [], {}
-        for column in filter(self.places.__contains__, self.columns):
-            place = self.places[column]
-            if column.kind == "category":
-                is_usable = f"trim({text(place)}, ' \t\xa0') NOT IN ({markers})"
-                outputs.append(f"CASE WHEN {is_usable} THEN {text(place)} ELSE '' END")
-            else:
-                form = find_format(source, place, decimal, column.kind)
-                parsed.append(f"({form.of(f'c{place}' if form.kind == 'number' else text(place))})::DOUBLE AS n{place}")
-                is_usable = f"isfinite(n{place})" + (f" AND n{place} >= 0" if column.role == "weight" else "")
-                is_usable += f" AND NOT {missing(place)}" if numeric_markers else ""
-                outputs.append(f"CASE WHEN {is_usable} THEN n{place} ELSE 'nan'::DOUBLE END")
-            if self.learning or column.role == "feature":
-                usable[place] = is_usable
-                outputs[-1] = text(place) if column.kind == "category" else f"n{place}"
-
-        last = max(source.layout.names)
-        spare = [i for i in range(width) if i not in source.layout.names and i not in source.layout.indexes]
-        long_enough = f"{text(last)} IS NOT NULL"
-        cases = [  # the first is the only one that a sound row pays for
-            (" AND ".join([*usable.values(), long_enough, *map(blank, spare)]), State.WHOLE, 0),
-            (" AND ".join(map(blank, range(width))), State.EMPTY, 0),
-            (f"NOT {long_enough}", State.SHORT, last),
-            *((f"NOT {blank(i)}", State.LONG, i) for i in spare),
-            *((f"({test}) IS NOT TRUE AND NOT {missing(i)}", State.UNREADABLE, i) for i, test in usable.items()),
-            *((f"({test}) IS NOT TRUE", State.MISSING, i) for i, test in usable.items()),
-        ]
-        verdict = " ".join(f"WHEN {test} THEN {state * width + place}" for test, state, place in cases)
-        cell = f"CASE WHEN verdict > 0 THEN [{', '.join(map(text, range(width)))}][verdict % {width} + 1] END"
-        total = "0" if 0 in quantities.values() or not self.learning else f"regexp_matches({text(0)}, '{TOTAL}')"
-        return f"""
-            SELECT verdict::INTEGER, {cell}, coalesce(({total})::TINYINT, 0), {", ".join(outputs)}
-            FROM (SELECT *, CASE {verdict} END AS verdict FROM (SELECT {", ".join(["*", *parsed])} FROM ({source.query})))
-        """
-
     def _values(self, batch: Any, whole: NDArray[np.bool_]) -> NDArray[np.float64]:
         values = np.empty((len(self.columns), np.count_nonzero(whole)))
         rows = slice(None) if whole.all() else whole
-        children = iter(range(3, batch.n_children))
+        children = iter(range(FIRST_COLUMN, batch.n_children))
         for column, into in zip(self.columns, values, strict=True):
             if column not in self.places:
                 into[:] = 1 if column.role == "weight" else np.nan
@@ -156,7 +90,7 @@ class Reader:
         if state == State.LONG:
             return f" has an extra cell, {quoted(cell)}. Mend it, or check --separator"
         column = next(column for column, at in self.places.items() if at == place)
-        where = f", column {quoted(self.source.layout.names[place])}"
+        where = f", {self.source.layout.label(place)}"
         if state == State.MISSING:
             found = f"{quoted(cell)} marks a missing value" if cell.strip() else "the cell is empty"
             return f"{where}: {found}. Leave out such rows with --skip-missing"

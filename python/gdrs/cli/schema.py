@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gdrs.cli.cells import find_decimal, find_format
-from gdrs.cli.layout import MISSING
+from gdrs.cli.layout import ASK, MISSING
 from gdrs.cli.source import Source
 from gdrs.cli.terminal import counted, listed, note, quoted
 
@@ -191,8 +191,9 @@ def match_by_name(source: Source, schema: Schema, learning: bool, places: Places
         if places_named(source, column.name):
             places[column] = find_column(source, column.name)
         elif learning or column.role == "feature":
+            advice = "" if places else ". If that is data, give --no-header"
             present = listed(list(source.layout.names.values()))
-            raise ValueError(f"it lacks the model's column {quoted(column.name)}. Its header has {present}")
+            raise ValueError(f"it lacks the model's column {quoted(column.name)}. Its header has {present}{advice}")
     taken = {*places.values(), *(i for column in schema.having("dropped") for i in places_named(source, column.name))}
     others = {place: name for place, name in source.layout.names.items() if place not in taken}
     if learning and schema.target not in places:
@@ -218,6 +219,9 @@ def match_by_position(source: Source, schema: Schema, learning: bool, places: Pl
         len(order) < len(longer) <= source.width - len(places) and longer[: len(order)] != order for longer in orders
     ):
         raise ValueError("its rows end in a separator, which may or may not be a missing cell. Add a header")
+    first_row = zip(order, map(source.layout.names.__getitem__, free), strict=True)
+    if source.options.header is None and source.separator and any(name in each.levels for each, name in first_row):
+        raise ValueError(f"its first row looks like a header, but holds one of the model's categories. {ASK}")
     if schema.named or source.layout.has_header:
         note(f"{source.path}: matched by position, as {listed([column.name or 'the target' for column in order])}")
     return places | dict(zip(order, free, strict=True))

@@ -76,6 +76,8 @@ class Source:
         if self.layout.titles:
             titles = [" ".join(row).strip() for row in self.layout.titles]
             note(f"{path}: left out the text above the header: {listed(titles)}")
+        if not self.layout.has_header and self.width > len(self.layout.names):
+            note(f"{path}: left out the empty cells after column {len(self.layout.names)}")
         if self.layout.indexes:
             note(f"{path}: left out a saved row index (column {', '.join(str(i + 1) for i in self.layout.indexes)})")
 

@@ -1,39 +1,43 @@
-"""Parsed blocks, kept on disk so that text is parsed once and memory stays flat."""
+"""Parsed blocks, kept so that text is parsed once: the first in memory, the rest on disk."""
 
 import tempfile
 from collections.abc import Iterator
-from typing import IO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+MEMORY_BYTES = 256 << 20
+
 
 class Spool:
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: Any) -> None:
         self._file = file
-        self._shapes: list[tuple[int, ...]] = []
-        self._largest = 0
+        self._held: list[NDArray[np.float64]] = []
+        self._written: list[tuple[int, ...]] = []  # shapes
+        self._bytes = 0
         self.rows = 0
 
     def append(self, values: NDArray[np.float64]) -> None:
-        if not values.size:
-            return
-        try:
-            self._file.write(values.data)
-            self._file.flush()
-        except OSError as error:
-            folder = tempfile.gettempdir()
-            raise OSError(f"cannot keep the parsed rows in {folder}: {error.strerror}. Set TMPDIR elsewhere") from None
-        self._shapes.append(values.shape)
-        self._largest = max(self._largest, values.size)
         self.rows += values.shape[1]
+        self._bytes += values.nbytes
+        if self._bytes <= MEMORY_BYTES:
+            self._held.append(values)
+        elif values.size:
+            try:
+                self._file.write(values.data)
+                self._file.flush()
+            except OSError as error:
+                raise OSError(f"cannot keep rows in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR") from None
+            self._written.append(values.shape)
 
     def __iter__(self) -> Iterator[NDArray[np.float64]]:
-        """Each block overwrites the one before. Reading, unlike mapping, keeps the file out of resident memory."""
-        buffer = np.empty(self._largest)
+        """A block may overwrite the one before. Reading, unlike mapping, keeps the file out of resident memory."""
+        yield from self._held
+        buffer = np.empty(max((columns * rows for columns, rows in self._written), default=0))
         offset = 0
-        for columns, rows in self._shapes:
+        for columns, rows in self._written:
             values = buffer[: columns * rows]
             self._file.seek(offset)
-            offset += self._file.readinto(values.data)  # type: ignore[attr-defined]
+            offset += self._file.readinto(values.data)
             yield values.reshape(columns, rows)
