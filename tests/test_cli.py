@@ -152,6 +152,7 @@ def test_other_containers(run, predict, name, write):
         (HEADED.replace("age", "âge").encode("latin-1"), ["line 1", "--encoding"]),
         (HEADED.encode("utf-16"), ["--encoding"]),
         (" 1  2\n10 20\n 3  4\n", ["runs of spaces"]),
+        ("1," * 2000 + "1\n", ["at most 2,000"]),
         ("size,age,price\n", ["no whole rows"]),
         ("", ["empty"]),
     ],

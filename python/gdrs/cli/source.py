@@ -17,7 +17,8 @@ from gdrs.cli.layout import INDEX_NAME, Layout, Row, find_layout, find_separator
 from gdrs.cli.terminal import listed, note, quoted
 
 SAMPLE_ROWS = 1000
-MAX_COLUMNS = 5000
+SAMPLE_CELLS = 100_000
+MAX_COLUMNS = 2000  # the time to plan a query grows faster than its columns
 UNUSED = "\x1f"  # as a separator it keeps lines whole; as the null marker it tells an empty cell from an absent one
 NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d,]+\)")
 ADVICE = {
@@ -42,6 +43,10 @@ class FileOptions:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def sample_rows(width: int) -> int:
+    return min(SAMPLE_ROWS, SAMPLE_CELLS // width)
 
 
 class Source:
@@ -112,7 +117,7 @@ class Source:
             raise ValueError(ADVICE["Invalid unicode"])
         self.separator = separator = self.options.separator or find_separator(lines)
         widest = self._within_limit(max((line.count(separator) for line in lines), default=0) + 1)
-        records = self.fetch(f"{self._read_csv(separator, widest)} LIMIT {SAMPLE_ROWS}")
+        records = self.fetch(f"{self._read_csv(separator, widest)} LIMIT {sample_rows(widest)}")
         ragged = [[cell.strip() for cell in record if cell is not None] for record in records]
         rows = [row for row in ragged if not all(map(is_blank, row))]
         if not rows:
@@ -145,7 +150,7 @@ class Source:
         cells = (f"#{i + 1}" if i in self.typed else f"coalesce(#{i + 1}::VARCHAR, '')" for i in range(self.width))
         self.query = f"SELECT {', '.join(f'{cell} AS c{i}' for i, cell in enumerate(cells))} FROM {table}"
         self.sample = self.fetch(
-            f"SELECT trim(coalesce(COLUMNS(*)::VARCHAR, '')) FROM ({self.query}) LIMIT {SAMPLE_ROWS}"
+            f"SELECT trim(coalesce(COLUMNS(*)::VARCHAR, '')) FROM ({self.query}) LIMIT {sample_rows(self.width)}"
         )
 
         # pandas stores its index last, where it would become the target.

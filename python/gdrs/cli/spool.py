@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MEMORY_BYTES = 256 << 20
+WIDE = 200  # columns, past which DuckDB needs that memory itself
 
 
 class Spool:
@@ -21,7 +22,7 @@ class Spool:
     def append(self, values: NDArray[np.float64]) -> None:
         self.rows += values.shape[1]
         self._bytes += values.nbytes
-        if self._bytes <= MEMORY_BYTES:
+        if self._bytes <= MEMORY_BYTES and len(values) <= WIDE:
             self._held.append(values)
         elif values.size:
             try:
