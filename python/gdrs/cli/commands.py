@@ -125,7 +125,7 @@ def new_model(arguments: Namespace) -> Any:
         flag = "--" + min(foreign).replace("_", "-")
         raise ValueError(f"{flag} {'does not go with' if arguments.classify else 'needs'} --classify")
     model = estimator(**options)
-    model._settings()  # a bad option should not wait for a big file to be read
+    model._checked()  # a bad option should not wait for a big file to be read
     return model
 
 
