@@ -1,0 +1,100 @@
+"""Data makers, and exact optima that are computed without gdrs."""
+
+from fractions import Fraction
+
+import numpy as np
+from scipy import sparse
+
+
+def raw(rows, columns, seed=0):
+    """Correlated, off-centre columns in mixed units, and a noisy linear target."""
+    rng = np.random.default_rng(seed)
+    standard = rng.normal(size=(rows, columns)) + rng.normal(size=(rows, 1))
+    y = standard @ rng.normal(size=columns) + rng.normal(size=rows) + 5
+    return (standard + rng.uniform(-20, 20, columns)) * 10 ** rng.uniform(-3, 3, columns), y
+
+
+def tame(rows, columns, seed=0):
+    """Columns of unit scale, a third of their cells zero, on which a fixed rate is stable."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (rows, columns)) * (rng.random((rows, columns)) < 2 / 3)
+    return X, X @ rng.normal(size=columns) + 0.3 * rng.normal(size=rows) + 1
+
+
+def scattered(rows, columns, per_row=8, seed=0):
+    """CSR rows whose columns range from common to rare, and a noisy linear target."""
+    rng = np.random.default_rng(seed)
+    cells = rows * per_row
+    places = np.repeat(np.arange(rows), per_row), (columns * rng.random(cells) ** 2).astype(int)
+    X = sparse.csr_array((rng.uniform(0.5, 2, cells), places), shape=(rows, columns))
+    return X, X @ rng.normal(size=columns) + rng.normal(size=rows) + 3
+
+
+def labels(y, classes, seed=0):
+    """Classes 0, 1, ... of equal size that follow y and overlap."""
+    noisy = y + np.std(y) * np.random.default_rng(seed).normal(size=len(y))
+    return np.argsort(np.argsort(noisy)) * classes // len(y)
+
+
+def uneven_weights(rows, seed=0):
+    """Weights of 0, 1, 2 and 3, the first of them positive."""
+    weights = np.random.default_rng(seed).integers(0, 4, rows).astype(float)
+    weights[0] = 2
+    return weights
+
+
+def dense(X):
+    return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=float)
+
+
+def shares(rows, weights=None):
+    """Each row's share of the total weight."""
+    weights = np.ones(rows) if weights is None else np.asarray(weights, dtype=float)
+    return weights / weights.sum()
+
+
+def standardise(X, share, centre=True):
+    """The standardised columns, their means and their spreads. A constant column becomes zero."""
+    X = dense(X)
+    origin = X[share.argmax()] if centre else np.zeros(X.shape[1])
+    offset = share @ (X - origin) if centre else 0.0
+    centred = X - origin - offset
+    spread = np.sqrt(share @ centred**2)
+    spread[spread == 0] = 1
+    return centred / spread, origin + offset, spread
+
+
+def least_squares(X, y, weights=None, l2=0.0, fit_intercept=True):
+    """The coefficients and intercept at the optimum; of least norm on standardised columns if there are many."""
+    share = shares(len(y), weights)
+    Z, mean, spread = standardise(X, share, fit_intercept)
+    level = share @ y if fit_intercept else 0.0
+    A, b = Z * np.sqrt(share)[:, None], (y - level) * np.sqrt(share)
+    if l2:
+        A, b = np.vstack([A, np.diag(np.sqrt(l2) / spread)]), np.append(b, np.zeros(len(spread)))
+    coef = np.linalg.lstsq(A, b, rcond=1e-12)[0] / spread
+    return coef, level - mean @ coef
+
+
+def squared_objective(coef, intercept, X, y, weights=None, l2=0.0):
+    residual = y - (dense(X) @ coef + intercept)
+    return shares(len(y), weights) @ residual**2 / 2 + l2 / 2 * coef @ coef
+
+
+def gap(model, X, y, weights=None, l2=0.0):
+    """The true (f - f*) / f* of a least-squares model."""
+    best = squared_objective(*least_squares(X, y, weights, l2, model.fit_intercept), X, y, weights, l2)
+    return squared_objective(model.coef_, model.intercept_, X, y, weights, l2) / best - 1
+
+
+def rational_least_squares(X, y):
+    """The coefficients and intercept from the normal equations, solved without rounding. X has full rank."""
+    table = np.vectorize(Fraction, otypes=[object])(np.column_stack([np.ones(len(y)), X, y]))
+    system = table[:, :-1].T @ table
+    for i in range(len(system)):
+        system[i] /= system[i, i]
+        for other in range(len(system)):
+            if other != i:
+                system[other] -= system[other, i] * system[i]
+    solution = system[:, -1].astype(float)
+    return solution[1:], solution[0]
