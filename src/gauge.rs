@@ -228,7 +228,7 @@ impl Gauge {
     }
 
     pub fn gap(&self, objective: &Objective, point: &Point) -> Gap {
-        let (penalty, theta) = (&objective.penalty, &point.theta);
+        let (penalty, theta, has_ridge) = (&objective.penalty, &point.theta, objective.penalty.largest_l2() > 0.0);
         let (mut estimate, mut cautious, mut signal) = (0.0, 0.0, 0.0);
         for k in 0..theta.outputs() {
             let (part, coef) = (self.part(k), theta.coef(k));
@@ -248,7 +248,8 @@ impl Gauge {
             let of_coef = part.basis.as_ref().map_or(by_diagonal, |basis| {
                 let whitened = linalg::times(basis.basis.transpose(), &slopes);
                 // No direction curves more than all columns together, whatever the basis left out.
-                (0.5 * simd::dot(&whitened, &whitened)).max(by_diagonal / coef.len() as f64)
+                let within_reach = (0.5 * simd::dot(&whitened, &whitened)).max(by_diagonal / coef.len() as f64);
+                within_reach + if has_ridge { basis.gain_out_of_reach(&slopes) } else { 0.0 }
             });
             let of_intercept = 0.5 * point.gradient.intercept(k).powi(2) / part.mass;
             estimate += of_coef + of_intercept;
@@ -264,8 +265,9 @@ impl Gauge {
             // Far outliers make the objective large, and must not make the test lax.
             (best, baseline) = (best.min(delta * delta), baseline.min(delta * (2.0 * baseline).sqrt()));
         }
-        // An exact fit has `f* = 0`, so `f*` gets a floor.
-        let floor = (4e8 * noise).clamp(1e-20 * baseline, 1e-9 * baseline);
+        // An exact fit has `f* = 0`, so `f*` gets a floor. It is highest where a negligible ridge is rounded to none.
+        let least_share = if has_ridge && self.detail() == Detail::Rows { 1e-9 } else { 1e-20 };
+        let floor = (4e8 * noise).max(least_share * baseline).min(1e-9 * baseline);
         let relative = |excess: f64| match excess / (best + floor) {
             _ if excess == 0.0 => 0.0,
             ratio if ratio.is_nan() => f64::INFINITY,

@@ -44,3 +44,6 @@ pub mod random;
 pub mod settings;
 pub mod simd;
 pub mod theta;
+
+#[cfg(test)]
+mod tests;

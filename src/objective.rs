@@ -62,7 +62,7 @@ impl<'a> Objective<'a> {
                 "sample_weight adds up to {weight:e}: rescale it to between 1e-100 and 1e100"
             )));
         }
-        check_model_size(settings.loss.outputs(), census.columns, if centred { 30.0 } else { 8.0 })?;
+        check_model_size(settings.loss.outputs(), census.columns, if centred { 40.0 } else { 8.0 })?;
         let origin =
             if centred && settings.fit_intercept { typical_origin(&census, settings.loss) } else { Origin::zero() };
         let penalty = Penalty { l1: settings.l1, ridge: Ridge::Uniform(settings.l2.unwrap_or(0.0)) };

@@ -9,6 +9,9 @@ use crate::pass::{Moments, Probe, Trial};
 use crate::simd;
 use crate::theta::Theta;
 
+/// A penalty this many times smaller than a column's variance is rounding.
+const NEGLIGIBLE: f64 = 1e20;
+
 /// `P^-1 = basis basis'`, in the user's units.
 pub struct Basis {
     pub basis: Mat<f64>,
@@ -96,8 +99,6 @@ impl Basis {
     /// With fewer rows than columns, the optimum is a combination of the rows, once the columns are scaled so that the
     /// penalty (or without one, the spread) is the same for all. Also returns the Gram matrix of narrow data.
     pub fn of_rows(measured: &Measured) -> Result<(Self, Option<Mat<f64>>)> {
-        /// A penalty this many times smaller than a column's variance is rounding.
-        const NEGLIGIBLE: f64 = 1e20;
         let Measured { objective, mean, moments, .. } = *measured;
         let (columns, scale) = (mean.len(), measured.scale(NEGLIGIBLE));
         let kept: Vec<&[f64]> = moments.rows.chunks_exact(simd::padded(columns + 1)).collect();
@@ -146,6 +147,15 @@ impl Basis {
             Reach::AllBut(null) => null.row(column).norm_l2() > 1e-3,
             Reach::Only(_) => true,
         }
+    }
+
+    /// What the ridge penalty has to give in the directions that no row has, and that steps therefore leave out.
+    pub fn gain_out_of_reach(&self, gradient: &[f64]) -> f64 {
+        let Reach::Only(span) = &self.reach else { return 0.0 };
+        let mut rest: Vec<f64> = gradient.iter().zip(&self.scale).map(|(slope, scale)| slope * scale).collect();
+        let along = linalg::times(span.as_ref(), &linalg::times(span.transpose(), &rest));
+        simd::add_scaled(&mut rest, -1.0, &along);
+        0.5 * NEGLIGIBLE * simd::dot(&rest, &rest)
     }
 
     /// Removes the part of a starting point that no step could change later.

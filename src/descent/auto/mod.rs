@@ -50,7 +50,10 @@ impl Auto {
         let is_huber = matches!(objective.loss, Loss::Huber { .. });
         let mut huber_scale = None;
         if start.is_some() || is_huber {
-            let theta = start.map_or_else(|| objective.zero(), |start| starting_point(objective, &gauge, &start));
+            let theta = start.map_or_else(
+                || objective.zero(),
+                |start| confined(objective, &gauge, &objective.origin.to_centred(&start)),
+            );
             huber_scale = HuberScale::start(objective, &gauge, &theta)?;
             point = if objective.has_constant_curvature() {
                 objective.evaluate(theta, None)?
@@ -165,11 +168,15 @@ impl Descent for Auto {
         }
         let detail = self.gauge.detail();
         self.gap = self.gauge.judge(objective, &mut self.point, tol.unwrap_or(0.0))?;
-        // Momentum only spoils a step that is Newton's already.
-        let is_hessian = objective.loss == Loss::Logistic && detail == Detail::Exact && self.gauge.is_fresh(objective);
-        if is_hessian || self.gauge.detail() != detail {
+        if self.gauge.detail() != detail {
+            // The diagonal's steps were free to wander where the new preconditioner's cannot follow.
+            self.point = objective.evaluate(confined(objective, &self.gauge, &self.point.theta), None)?;
+            self.gap = self.gauge.gap(objective, &self.point).bound;
             self.momentum.forget();
-            (self.reach, stuck) = (1.0, stuck && is_hessian);
+            (self.reach, self.lowest, stuck) = (1.0, [Record::NONE; 2], false);
+        } else if objective.loss == Loss::Logistic && detail == Detail::Exact && self.gauge.is_fresh(objective) {
+            // Momentum only spoils a step that is Newton's already.
+            self.momentum.forget();
         }
 
         let age = self.lowest[0].age_after(self.point.value).min(self.lowest[1].age_after(self.gap));
@@ -191,9 +198,8 @@ impl Descent for Auto {
     }
 }
 
-/// The user's start, without the parts that the data say nothing about: those would stay in the answer.
-fn starting_point(objective: &Objective, gauge: &Gauge, start: &Theta) -> Theta {
-    let given = objective.origin.to_centred(start);
+/// `given`, without the parts that the data say nothing about: no step would remove them from the answer.
+fn confined(objective: &Objective, gauge: &Gauge, given: &Theta) -> Theta {
     let mut theta = given.clone();
     for k in 0..theta.outputs() {
         let part = gauge.part(k);

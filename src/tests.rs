@@ -1,0 +1,103 @@
+//! Every kernel, at every SIMD level that this CPU has, against the scalar build. `tests/` checks the answers.
+
+use crate::data::{Block, Csr, Dense, Indices, Matrix, Storage, Values};
+use crate::descent::fit;
+use crate::loss::Loss;
+use crate::online::Model;
+use crate::parallel::Team;
+use crate::pass::Source;
+use crate::predict::{Output, predict};
+use crate::random::hash;
+use crate::settings::{FixedRate, Method, Settings};
+use crate::simd::tests::assert_levels_agree;
+
+const METHODS: [Method; 4] =
+    [Method::Batch, Method::Stochastic, Method::Minibatch { size: 5 }, Method::Minibatch { size: 40 }];
+const LOSSES: [Loss; 4] = [Loss::HalfSquared, Loss::Huber { delta: 0.7 }, Loss::Logistic, Loss::Softmax { classes: 3 }];
+
+/// The same table in every storage. Its values are eighths, which `f32` holds exactly.
+fn in_every_storage(rows: usize, columns: usize, mut visit: impl FnMut(&Matrix)) {
+    let cell = |i: usize, j: usize| (hash(1, (i * columns + j) as u64) % 24).saturating_sub(7) as f64 / 8.0;
+    let by_row: Vec<f64> = (0..rows * columns).map(|at| cell(at / columns, at % columns)).collect();
+    let by_column: Vec<f64> = (0..rows * columns).map(|at| cell(at % rows, at / rows)).collect();
+    let narrow: Vec<f32> = by_row.iter().map(|&value| value as f32).collect();
+    let stored: Vec<usize> = (0..by_row.len()).filter(|&at| by_row[at] != 0.0).collect();
+    let values: Vec<f64> = stored.iter().map(|&at| by_row[at]).collect();
+    let indices: Vec<i32> = stored.iter().map(|at| (at % columns) as i32).collect();
+    let indptr: Vec<i64> = (0..=rows).map(|i| stored.partition_point(|&at| at < i * columns) as i64).collect();
+    for storage in [
+        Storage::Dense(Dense::Rows { values: Values::F64(&by_row), stride: columns }),
+        Storage::Dense(Dense::Rows { values: Values::F32(&narrow), stride: columns }),
+        Storage::Dense(Dense::Columns(by_column.chunks(rows).map(Values::F64).collect())),
+        Storage::Sparse(Csr {
+            values: Values::F64(&values),
+            indices: Indices::I32(&indices),
+            indptr: Indices::I64(&indptr),
+        }),
+    ] {
+        visit(&Matrix::new(rows, columns, storage).unwrap());
+    }
+}
+
+/// Runs `learn` on each storage, and checks its predictions across storages and levels.
+fn assert_all_agree(rows: usize, columns: usize, settings: &Settings, learn: impl Fn(&Block, &Team) -> Model) {
+    let classes = settings.loss.outputs().max(2) as u64;
+    let y: Vec<f64> = (0..rows as u64).map(|i| (hash(2, i) % classes) as f64).collect();
+    let weights: Vec<f64> = (0..rows as u64).map(|i| (hash(3, i) % 4) as f64).collect();
+    let output = if settings.loss.is_regression() { Output::Margins } else { Output::Probabilities };
+    assert_levels_agree(1e-8, || {
+        let (team, mut all) = (Team::new(Some(1), &|| Ok(())), vec![]);
+        in_every_storage(rows, columns, |x| {
+            let model = learn(&Block::new(x, &y, Some(&weights)).unwrap(), &team);
+            let mut out = vec![0.0; rows * output.width(settings.loss.outputs())];
+            predict(x, model.theta(), output, &mut out, &team).unwrap();
+            assert!(out.iter().zip(&all).all(|(own, first): (&f64, &f64)| (own - first).abs() < 1e-4), "{settings:?}");
+            all.append(&mut out);
+        });
+        all
+    });
+}
+
+fn assert_fits_agree(rows: usize, columns: usize, settings: &Settings) {
+    assert_all_agree(rows, columns, settings, |block, team| {
+        Model::after(fit(Source::Memory(block), team, settings, None, None).unwrap(), settings)
+    });
+}
+
+#[test]
+fn the_textbook_loops_agree() {
+    for (columns, loss, method) in
+        [1, 7, 8, 9, 37].into_iter().flat_map(|d| LOSSES.map(|loss| METHODS.map(|m| (d, loss, m)))).flatten()
+    {
+        let fixed_rate = Some(FixedRate { rate: 0.01, decay: 0.01, sum: false });
+        let l1 = if columns == 9 { 0.01 } else { 0.0 };
+        let settings =
+            Settings { method, loss, fixed_rate, l1, l2: Some(0.1), max_iter: 2, tol: None, ..Settings::default() };
+        assert_fits_agree(203, columns, &settings);
+    }
+}
+
+#[test]
+fn the_untuned_methods_agree() {
+    for (loss, method) in LOSSES.into_iter().flat_map(|loss| METHODS.map(|method| (loss, method))) {
+        assert_fits_agree(301, 11, &Settings { method, loss, l2: Some(0.01), tol: Some(1e-12), ..Settings::default() });
+    }
+}
+
+#[test]
+fn the_sketch_and_the_row_space_agree() {
+    assert_fits_agree(20_000, 200, &Settings { tol: Some(1e-12), ..Settings::default() });
+    assert_fits_agree(20, 50, &Settings::default());
+}
+
+#[test]
+fn the_online_learners_agree() {
+    for (columns, loss) in [3, 17, 520].into_iter().flat_map(|columns| LOSSES.map(|loss| (columns, loss))) {
+        let settings = Settings { loss, half_life: Some(200.0), ..Settings::default() };
+        assert_all_agree(300, columns, &settings, |block, team| {
+            let mut model = Model::new(columns, &settings).unwrap();
+            model.learn(block, &settings, team).unwrap();
+            model
+        });
+    }
+}
