@@ -1,9 +1,35 @@
-"""Data makers, and exact optima that are computed without gdrs."""
+"""Data makers, an estimator for each loss, and exact optima that are computed without gdrs."""
 
 from fractions import Fraction
+from functools import partial
 
+import gdrs
 import numpy as np
-from scipy import sparse
+import reference
+from scipy import optimize, sparse
+
+METHODS = ["batch", "sgd", "minibatch"]
+LOSSES = ["squared_error", "huber", "logistic", "softmax"]
+CLASSES = {"logistic": 2, "softmax": 3}
+
+
+def estimator(loss, method="batch", **params):
+    """An estimator with this loss, and with no penalty or scale that it has to choose for itself."""
+    if loss in CLASSES:
+        return gdrs.GDClassifier(method, **{"l2": 0.0, **params})
+    return gdrs.GDRegressor(method, loss=loss, **{"huber_delta": 0.8, **params})
+
+
+def targets(loss, y):
+    return labels(y, CLASSES[loss]) if loss in CLASSES else y
+
+
+def parameters(model):
+    return np.append(model.coef_, model.intercept_)
+
+
+def margins(model, X):
+    return getattr(model, "decision_function", model.predict)(X)
 
 
 def raw(rows, columns, seed=0):
@@ -98,3 +124,58 @@ def rational_least_squares(X, y):
                 system[other] -= system[other, i] * system[i]
     solution = system[:, -1].astype(float)
     return solution[1:], solution[0]
+
+
+def loss_of(model):
+    """The reference's version of a fitted model's loss."""
+    if isinstance(model, gdrs.GDClassifier):
+        return reference.logistic if len(model.classes_) == 2 else reference.softmax
+    return partial(reference.huber, delta=model.huber_delta_) if model.loss == "huber" else reference.squared_error
+
+
+def automatic_l2(X, share):
+    """The penalty on each column under l2="auto", times the total weight."""
+    return standardise(X, share)[2] ** 2 / np.maximum(share @ (dense(X) != 0), 1e-300)
+
+
+def true_gap(model, X, y, weights=None):
+    """The true (f - f*) / f* for any loss and penalty, with f* from SciPy's L-BFGS-B on standardised columns."""
+    share, loss, coef = shares(len(y), weights), loss_of(model), np.atleast_2d(model.coef_)
+    Z, mean, spread = standardise(X, share, model.fit_intercept)
+    total = len(y) if weights is None else weights.sum()
+    l2 = automatic_l2(X, share) / total if model.l2 == "auto" else model.l2
+    unit = np.sqrt(spread**2 + l2)
+    Z = np.column_stack([Z * spread / unit, np.full(len(y), float(model.fit_intercept))])
+    l1, l2 = np.append(model.l1 / unit, 0), np.append(l2 / unit**2, 0)
+
+    def objective(parts):
+        """Of the positive and the negative parts of the coefficients, in which the L1 penalty is smooth."""
+        positive, negative = parts.reshape(2, len(coef), -1)
+        theta = positive - negative
+        values, slopes = loss(y, Z @ theta.T)
+        gradient = (slopes.T * share) @ Z + l2 * theta
+        value = share @ values + (l1 * (positive + negative)).sum() + (l2 * theta**2).sum() / 2
+        return value, np.ravel([l1 + gradient, l1 - gradient])
+
+    theta = np.column_stack([coef * unit, model.intercept_ + coef @ mean])
+    start = np.maximum(np.ravel([theta, -theta]), 0)
+    options = {"ftol": 1e-15, "gtol": 1e-12, "maxiter": 5000}
+    best = 0.9 * start
+    for _ in range(4):  # L-BFGS-B can stall on correlated columns, until it starts again with an empty memory
+        best = optimize.minimize(objective, best, jac=True, bounds=optimize.Bounds(0, np.inf), options=options).x
+    return objective(start)[0] / objective(best)[0] - 1
+
+
+def assert_optimal(model, X, y, weights=None):
+    """The model says that it has converged, and it has."""
+    is_least_squares = loss_of(model) is reference.squared_error and model.l1 == 0
+    measured = gap(model, X, y, weights, model.l2) if is_least_squares else true_gap(model, X, y, weights)
+    assert model.converged_
+    assert model.gap_ <= model.tol
+    # gap_ is an estimate, so the truth may be a few times tol.
+    assert abs(measured) <= 10 * model.tol, f"the true gap is {measured:.2g}, and gap_ is {model.gap_:.2g}"
+
+
+def assert_honest(model, measured):
+    assert np.isfinite(parameters(model)).all()
+    assert not model.converged_ or measured <= 10 * model.tol, f"converged_ at a true gap of {measured:.2g}"
