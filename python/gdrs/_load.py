@@ -17,6 +17,7 @@ def load(path: str | os.PathLike[str]) -> GDRegressor | GDClassifier:
     try:
         params, model, arrays, table = _model_file.read(path)
         estimator = (GDRegressor if model["classes"] is None else GDClassifier)(**params)
+        estimator._checked()
         estimator._fitted = Fitted.restore(model, arrays)
     except _model_file.MALFORMED as error:
         raise ValueError(f"cannot load {path!r}: it is damaged: its header is malformed ({error!r:.200})") from None

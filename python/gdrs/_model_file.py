@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from gdrs import _params
 from gdrs._atomic import replacing
 from gdrs._rows import MOST_COLUMNS, Array, Floats
 
@@ -44,6 +45,7 @@ class Contents(NamedTuple):
 
 def write(path: str | os.PathLike[str], contents: Contents) -> None:
     params, model, arrays, table = contents
+    _params.check(params)  # as loading will
     header = {
         "params": {name: _param_to_json(value) for name, value in params.items()},
         "model": {
@@ -83,12 +85,9 @@ def read(path: str | os.PathLike[str]) -> Contents:
         body = file.read(body_size)
         if file.read() != _CHECKSUM.pack(zlib.crc32(body, zlib.crc32(prefix + text))):
             raise ValueError("it is damaged: its checksum does not match")
-    arrays = np.split(np.frombuffer(body, "<f8"), np.cumsum(list(lengths.values()))[:-1])
-    params = {
-        name: dict(value["pairs"]) if isinstance(value, dict) else value for name, value in header["params"].items()
-    }
+    params = {name: _param_from_json(value) for name, value in header["params"].items()}
     model["classes"] = _classes_from_json(model["classes"])
-    return Contents(params, model, dict(zip(lengths, arrays, strict=True)), header["table"])
+    return Contents(params, model, _checked_arrays(body, lengths), header["table"])
 
 
 MALFORMED = (json.JSONDecodeError, UnicodeError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
@@ -122,6 +121,17 @@ def _checked_model(model: dict[str, Any]) -> dict[str, Any]:
     return model
 
 
+def _checked_arrays(body: bytes, lengths: dict[str, int]) -> dict[str, Floats]:
+    ends = np.cumsum(list(lengths.values()))
+    arrays = dict(zip(lengths, np.split(np.frombuffer(body, "<f8"), ends[:-1]), strict=True))
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise ValueError(f"it is damaged: its array {name!r:.50} is not finite")
+    if arrays["tally"].min(initial=0) < 0 or arrays["class_totals"].min(initial=1) <= 0:
+        raise ValueError("it is damaged: a count or a weight is out of range")
+    return arrays
+
+
 def _most_bytes(model: dict[str, Any]) -> int:
     """More than any model of this shape holds, with room for the loss curve of a hundred million epochs."""
     columns, outputs = model["columns"], len(model["classes"]["labels"]) if model["classes"] else 1
@@ -138,9 +148,17 @@ def _scalar(value: object) -> Any:
 
 def _param_to_json(value: object) -> object:
     if isinstance(value, Mapping):
-        return {"pairs": [[_label(label), weight] for label, weight in value.items()]}
+        return {"pairs": [[_label(label), _weight(weight)] for label, weight in value.items()]}
     # A generator matters only to a later `fit`, where None is as random.
     return None if type(value).__module__.startswith("numpy.random") else value
+
+
+def _param_from_json(value: Any) -> object:
+    return {label: _weight(weight) for label, weight in value["pairs"]} if isinstance(value, dict) else value
+
+
+def _weight(weight: object) -> float:
+    return _params.number("a class_weight", weight)
 
 
 def _label(label: object) -> object:
@@ -168,4 +186,7 @@ def _classes_from_json(classes: dict[str, Any] | None) -> Array | None:
         raise ValueError(f"it is damaged: its classes have the type {dtype!r}")
     if len(labels) * max(len(str(label)) for label in labels) > _LARGEST_HEADER:
         raise ValueError("its class labels are too long")
-    return np.array([str(label).encode("latin-1") for label in labels] if dtype == "S" else labels, dtype)
+    array = np.array([str(label).encode("latin-1") for label in labels] if dtype == "S" else labels, dtype)
+    if not (array[:-1] < array[1:]).all():
+        raise ValueError("it is damaged: its classes are not distinct and sorted")
+    return array
