@@ -3,8 +3,11 @@
 Dask is imported only once one of its collections has been passed in.
 """
 
+import contextlib
 import copy
 import itertools
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -45,6 +48,8 @@ class OnWorkers:
             raise ValueError(f'method="{checked.method}" takes one step after another: with Dask, use method="batch"')
         if y is None:
             raise ValueError("this estimator requires y to be passed, but the target y is None")
+        if np.isscalar(y):
+            raise ValueError(f"y must have one value for each row, but is {y!r}")
         self.dask: Any = dask
         X = _whole_rows(X)
         self.columns: int | None = len(X.columns) if _is_frame(X) else X.shape[1]
@@ -56,6 +61,7 @@ class OnWorkers:
         self.row_counts = X.chunks[0] if not _is_frame(X) and not np.isnan(X.shape[0]) else None
         self.xs = _partitions(X)
         self.ys, self.weights = self._beside(y, "y"), self._beside(sample_weight, "sample_weight")
+        self.first_rows = [0, *itertools.accumulate(self.row_counts or [])]
 
     def _beside(self, values: Any, name: str) -> list[Any]:
         """`values`, cut like X."""
@@ -74,7 +80,8 @@ class OnWorkers:
         return _partitions(array.rechunk((tuple(self.row_counts), *array.shape[1:])))
 
     def summaries(self, with_classes: bool) -> list[Summary]:
-        tasks = map(self.dask.delayed(_summarise), self.ys, self.weights, itertools.repeat(with_classes))
+        summarise = self.dask.delayed(_summarise)
+        tasks = map(summarise, self.ys, self.weights, self.first_rows, itertools.repeat(with_classes))
         self.known_summaries = list(self.dask.compute(*tasks))
         return self.known_summaries
 
@@ -82,12 +89,13 @@ class OnWorkers:
         delayed = self.dask.delayed
         later = later_rows(self.known_summaries) if self.known_summaries else [0] * len(self.xs)
         shared = delayed(_Opaque(encoding), traverse=False)
-        encoded = self.dask.persist(*map(delayed(_encode), self.ys, self.weights, itertools.repeat(shared), later))
-        first_rows = [0, *itertools.accumulate(self.row_counts or [])]
+        encoded = self.dask.persist(
+            *map(delayed(_encode), self.ys, self.weights, self.first_rows, itertools.repeat(shared), later)
+        )
 
         def ask_workers(request: bytes) -> bytes:
             message = delayed(_Opaque(request), traverse=False)
-            answers = list(map(delayed(_answer), itertools.repeat(message), self.xs, encoded, first_rows))
+            answers = list(map(delayed(_answer), itertools.repeat(message), self.xs, encoded, self.first_rows))
             while len(answers) > 1:
                 groups = (answers[start : start + _FAN_IN] for start in range(0, len(answers), _FAN_IN))
                 answers = [delayed(_add)(request[0], *group) for group in groups]
@@ -108,25 +116,37 @@ def _count_rows(x: Any) -> int:
     return int(x.shape[0])
 
 
+@contextlib.contextmanager
+def _numbered_from(first_row: int) -> Iterator[None]:
+    """Makes an error count its row from the start of the collection, not of the partition."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.args = (re.sub(r"(?<= at row )\d+", lambda row: str(first_row + int(row[0])), str(error), count=1),)
+        raise
+
+
 def _without_x(y: Any, weights: Any) -> Block:
     return Block(np.zeros((0, 0)), _rows.targets(y, len(y)), _rows.weights(weights, len(y)))
 
 
-def _summarise(y: Any, weights: Any, with_classes: bool) -> Summary:
-    return _without_x(y, weights).summary(with_classes)
+def _summarise(y: Any, weights: Any, first_row: int, with_classes: bool) -> Summary:
+    with _numbered_from(first_row):
+        return _without_x(y, weights).summary(with_classes)
 
 
-def _encode(y: Any, weights: Any, encoding: _Opaque, later: int) -> tuple[Floats, Floats | None]:
-    _, targets, weights = encoding.value.apply(_without_x(y, weights), later)
+def _encode(y: Any, weights: Any, first_row: int, encoding: _Opaque, later: int) -> tuple[Floats, Floats | None]:
+    with _numbered_from(first_row):
+        _, targets, weights = encoding.value.apply(_without_x(y, weights), later)
     return targets, weights
 
 
 def _answer(request: _Opaque, x: Any, encoded: tuple[Floats, Floats | None], first_row: int) -> bytes:
     targets, weights = encoded
+    with _numbered_from(first_row):
+        rows = _rows.matrix(x), _rows.floats(targets, "y"), _rows.weights(weights, len(targets))
     # One thread, because Dask runs a task on each core already.
-    return _core.answer(
-        request.value, (_rows.matrix(x), _rows.floats(targets, "y"), _rows.weights(weights, len(targets))), first_row, 1
-    )
+    return _core.answer(request.value, rows, first_row, 1)
 
 
 def _add(tag: int, *answers: bytes) -> bytes:
