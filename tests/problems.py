@@ -135,7 +135,8 @@ def loss_of(model):
 
 def automatic_l2(X, share):
     """The penalty on each column under l2="auto", times the total weight."""
-    return standardise(X, share)[2] ** 2 / np.maximum(share @ (dense(X) != 0), 1e-300)
+    Z, _, spread = standardise(X, share)
+    return share @ (Z * spread) ** 2 / np.maximum(share @ (dense(X) != 0), 1e-300)
 
 
 def true_gap(model, X, y, weights=None):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gdrs import GDRegressor
 from numpy.testing import assert_allclose
-from problems import assert_honest, estimator, margins, parameters, rational_least_squares, raw, tame, targets
+from problems import assert_honest, estimator, loss_of, margins, parameters, rational_least_squares, raw, tame, targets
 
 
 def is_refused(model, X, y):
@@ -55,6 +55,18 @@ def test_wild_cells_and_rows_of_fill_values_are_right_or_refused(method, store, 
     else:
         best = exact_error(*rational_least_squares(X, y), X, y)
         assert_honest(model, float(exact_error(model.coef_, model.intercept_, X, y) / best - 1))
+
+
+@pytest.mark.filterwarnings("ignore::gdrs.ConvergenceWarning")
+@pytest.mark.parametrize("value", [1e6, 1e12, 1e20])
+@pytest.mark.parametrize("place", [(37, 1), 37], ids=["cell", "row"])
+def test_no_loss_claims_an_optimum_that_ignoring_a_wild_row_beats(loss, method, place, value):
+    X, y = tame(200, 3)
+    X[place], y = value, targets(loss, y)
+    model, rival = estimator(loss, method), estimator(loss).fit(X, y, np.arange(200) != 37)
+    if not is_refused(model, X, y):
+        ours, theirs = (loss_of(fit)(y, margins(fit, X).reshape(200, -1))[0].sum() for fit in (model, rival))
+        assert_honest(model, ours / theirs - 1)
 
 
 @pytest.mark.parametrize("value", [1e6, 1e12, 1e20])

@@ -60,3 +60,10 @@ def test_batch_descent_at_a_fixed_rate_ends_at_the_same_optimum(loss):
     X, y = tame(200, 6)
     y = targets(loss, y)
     assert_optimal(estimator(loss, l1=0.03, learning_rate=1.0).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize(("rows", "l2", "seed"), [(300, 0, 2), (300, 1, 4), (40, 0, 8), (40, 1, 4)])
+def test_dozens_of_raw_columns_reach_the_optimum(loss, rows, l2, seed):
+    X, y = raw(rows, 45, seed)
+    y = targets(loss, y)
+    assert_optimal(estimator(loss, l1=0.02, l2=l2).fit(X, y), X, y)

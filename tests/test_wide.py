@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from gdrs import GDRegressor
+from numpy.testing import assert_allclose
 from problems import assert_honest, assert_optimal, dense, estimator, gap, raw, scattered, targets, uneven_weights
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, lsqr
@@ -61,3 +62,12 @@ def test_a_wide_fit_that_is_cut_short_does_not_understate_its_gap(method, max_it
     X, y = scattered(12_000, 9000)
     model = GDRegressor(method, l2=1e-4, max_iter=max_iter).fit(X, y)
     assert model.gap_ >= ridge_gap(model, X, y) / 2
+
+
+@pytest.mark.parametrize("method", ["sgd", "minibatch"])
+def test_a_classifier_on_wide_raw_columns_ends_where_the_batch_method_does(method):
+    X, y = raw(60, 800)
+    y = targets("logistic", y)
+    model, best = (estimator("logistic", name, l2=1e-3).fit(X, y) for name in (method, "batch"))
+    assert model.converged_
+    assert_allclose(model.decision_function(X), best.decision_function(X), atol=0.01)
