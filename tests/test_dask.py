@@ -101,6 +101,12 @@ def test_x_and_y_need_not_be_alike(arrange):
     assert problems.gap(gdrs.GDRegressor().fit(*arrange(X, y)), X, y) < 1e-8
 
 
+@pytest.mark.parametrize("columns", [1500, 100_000])
+def test_more_columns_than_rows_give_the_fit_in_memory(columns):
+    X, y = problems.scattered(1000, columns)
+    check_same_fit(gdrs.GDRegressor(l2=0.01, tol=1e-12).fit(lazy(X), y), X, y)
+
+
 def test_a_stream_carries_on_from_a_dask_fit():
     X, y = problems.raw(1100, 3)
     model = gdrs.GDRegressor().fit(lazy(X[:1000]), lazy(y[:1000])).partial_fit(X[1000:], y[1000:])
