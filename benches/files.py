@@ -69,7 +69,9 @@ def cluster() -> None:
         wait([far_x, far_y])
         for name, peer in {
             "gdrs in one process": lambda: solution(GDRegressor().fit(X, y)),
-            "dask-ml `LinearRegression`, 10 iterations": lambda: solution(LinearRegression(max_iter=10).fit(far_x, far_y)),
+            "dask-ml `LinearRegression`, 10 iterations": lambda: solution(
+                LinearRegression(max_iter=10).fit(far_x, far_y)
+            ),
         }.items():
             race(title, lambda: solution(GDRegressor().fit(far_x, far_y)), {name: peer}, gap)
 

@@ -230,19 +230,23 @@ impl Gauge {
     pub fn gap(&self, objective: &Objective, point: &Point) -> Gap {
         let (penalty, theta, has_ridge) = (&objective.penalty, &point.theta, objective.penalty.largest_l2() > 0.0);
         let (mut estimate, mut cautious, mut signal) = (0.0, 0.0, 0.0);
+        // By convexity `f - f* <= slope . (w - w*)`, and L1 keeps the sum of `|w - w*|` within this reach.
+        let (reach, mut within_reach_of_l1) =
+            (if penalty.l1 > 0.0 { 2.0 * point.value / penalty.l1 } else { f64::MAX }, 0.0f64);
         for k in 0..theta.outputs() {
             let (part, coef) = (self.part(k), theta.coef(k));
             let mut slopes = part.centred(&point.gradient, k);
             if penalty.l1 > 0.0 {
                 slopes.iter_mut().zip(coef).for_each(|(slope, &w)| *slope = steepest_slope(*slope, w, penalty.l1));
             }
-            // By convexity `f - f* <= slope . (w - w*)`, and L1 keeps both `w` and `w*` within `f / l1`.
-            let reach = if penalty.l1 > 0.0 { 2.0 * point.value / penalty.l1 } else { f64::MAX };
             let mut by_diagonal = 0.0;
             for (j, (slope, &scale)) in slopes.iter().zip(&part.scale).enumerate() {
                 let gain = 0.5 * (slope * scale).powi(2);
                 by_diagonal += gain;
-                cautious += (gain / (penalty.l2(j) * scale * scale).max(FLATTEST)).min(slope.abs() * reach);
+                match gain / (penalty.l2(j) * scale * scale).max(FLATTEST) {
+                    by_curvature if by_curvature < slope.abs() * reach => cautious += by_curvature,
+                    _ => within_reach_of_l1 = within_reach_of_l1.max(slope.abs() * reach),
+                }
                 signal += if coef[j] == 0.0 { 0.0 } else { coef[j].abs() * self.survey.variance[j].sqrt() };
             }
             let of_coef = part.basis.as_ref().map_or(by_diagonal, |basis| {
@@ -258,8 +262,11 @@ impl Gauge {
 
         // Each residual carries this much rounding, and no solver can see below it.
         let noise = if objective.loss.is_regression() { (f64::EPSILON * signal).powi(2) } else { 0.0 };
-        let uncapped =
-            if estimate <= noise { estimate } else { (self.slack(objective) * estimate).min(cautious).max(estimate) };
+        let uncapped = if estimate <= noise {
+            estimate
+        } else {
+            (self.slack(objective) * estimate).min(cautious + within_reach_of_l1).max(estimate)
+        };
         let (mut best, mut baseline) = ((point.value - estimate).max(0.0), self.survey.baseline_loss);
         if let Loss::Huber { delta } = objective.loss {
             // Far outliers make the objective large, and must not make the test lax.

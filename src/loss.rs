@@ -36,8 +36,11 @@ pub struct Locals {
     others: Vec<f64>,
 }
 
-/// A row that is confidently wrong has a slope of 1 and no curvature. The preconditioner must still see it.
-const LEAST_CURVATURE_PER_SLOPE: f64 = 1e-4;
+/// A confident row has no curvature, even if it is wrong and has a slope of 1. The preconditioner must still see it.
+#[inline(always)]
+fn visible(curvature: f64, slope: f64) -> f64 {
+    curvature.max(1e-4 * slope.abs()).max(1e-100)
+}
 
 #[inline(always)]
 pub fn half_squared(target: f64, margin: f64) -> Local {
@@ -64,7 +67,7 @@ fn logistic(target: f64, margin: f64) -> Local {
     Local {
         value: wrongness.max(0.0) + ln_1p_of_fraction(odds),
         slope: sign * wrong,
-        curvature: (odds * likelier * likelier).max(LEAST_CURVATURE_PER_SLOPE * wrong),
+        curvature: visible(odds * likelier * likelier, wrong),
     }
 }
 
@@ -179,7 +182,7 @@ fn softmax(targets: &[f64], margins: &[f64], out: &mut Locals) {
             let (power, share) = (slopes[i], 1.0 / (1.0 + others[i]));
             let (chance, against) = (power * share, (others[i] + (1.0 - power)) * share);
             slopes[i] = if targets[i] == class as f64 { -against } else { chance };
-            curvatures[i] = (chance * against).max(LEAST_CURVATURE_PER_SLOPE * slopes[i].abs());
+            curvatures[i] = visible(chance * against, slopes[i]);
         }
     }
 }

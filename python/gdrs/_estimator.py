@@ -86,7 +86,8 @@ class Estimator(SklearnProtocol, FittedAttributes):
         params = self._read_params(self)
         # Checking takes longer than a small fit. Other seeds draw anew each time, and a dict cannot be a key.
         if type(self.random_state) is int and set(map(type, params)) <= _PLAIN_TYPES:
-            return _checked_plain(type(self), *params)
+            kind: Any = type(self)
+            return _checked_plain(kind, *params)
         return _params.check(self.get_params())
 
     def _encoding(self, source: Source, half_life: float | None) -> tuple[Encoding, Array | None, Floats | None]:

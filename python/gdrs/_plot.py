@@ -7,8 +7,8 @@ from gdrs._estimator import Estimator
 
 def plot_loss(*models: Estimator, ax: Any = None) -> Any:
     """Draws each fitted model's `loss_curve_` on `ax`, or on new Matplotlib axes, and returns the axes."""
-    if not models:
-        raise TypeError("plot_loss needs at least one fitted model")
+    if not models or not all(isinstance(model, Estimator) for model in models):
+        raise TypeError("plot_loss takes at least one fitted model, not a list: write plot_loss(*models)")
     curves = [model.loss_curve_ for model in models]
     if not all(curves):
         raise ValueError("a model that has only had partial_fit has no epochs to plot: watch its online_loss_")

@@ -62,7 +62,7 @@ impl<'a> DenseTile<'a> {
 
     /// A row before its centre is subtracted.
     #[inline(always)]
-    pub(super) fn stored_row(self, row: usize) -> &'a [f64] {
+    pub fn stored_row(self, row: usize) -> &'a [f64] {
         &self.values[row * self.stride..][..self.columns]
     }
 

@@ -8,14 +8,12 @@ use super::{Field, Lesson, Tally, count_nonzeros};
 use crate::data::Tile;
 use crate::error::Result;
 use crate::gauge::Gauge;
-use crate::loss::Locals;
+use crate::loss::{Locals, Loss};
 use crate::objective::Objective;
 use crate::penalty::Nonzeros;
 use crate::simd;
 use crate::theta::Theta;
 
-/// The ratio of signal to noise that each learner expects.
-const BOLDNESS: [f64; 3] = [1.5, 0.25, 10.0];
 /// A column that is this seldom zero is centred, so that a timestamp does not act as a second intercept.
 const NEARLY_ALWAYS: f64 = 0.9;
 
@@ -82,11 +80,16 @@ impl Adaptive {
             scale: 0.0,
             last_row: tally.rows,
         };
+        let row_size: f64 = objective.nonzeros.iter().map(|column| column.weight / weight).sum();
         let mut evidence = Vec::with_capacity(theta.outputs() * (columns + 1));
         for part in (0..theta.outputs()).map(|k| gauge.part(k)) {
-            evidence.extend(part.diagonal.iter().chain([&part.mass]).map(|curvature| [curvature * remembered_rows; 3]));
+            for (j, curvature) in part.diagonal.iter().enumerate() {
+                let scale = objective.nonzeros.get(j).map_or(0.0, |column| column.squared_scale(weight));
+                let prior = |learner| scale * row_size.max(1.0) / boldness(objective.loss, learner);
+                evidence.push([0, 1, 2].map(|learner| at_face_value(prior(learner), curvature * remembered_rows)));
+            }
+            evidence.push([at_face_value(1.0, part.mass * remembered_rows); 3]);
         }
-        let row_size = objective.nonzeros.iter().map(|column| column.weight / weight).sum();
         let mut own_columns: Vec<Column> = objective.nonzeros.iter().map(column_of).collect();
         own_columns.resize(columns, Column::default());
         Self {
@@ -133,6 +136,13 @@ impl Adaptive {
                 if let Tile::Sparse(tile) = tile {
                     tile.row(i).indices.iter().for_each(|&j| self.prefetch(j as usize));
                 }
+                // New columns are counted before any scale is read, so the order of a row's entries does not matter.
+                tile.for_each_entry(i, |j, value| {
+                    if value != 0.0 && self.columns[j].values.weight == 0.0 {
+                        self.totals.columns_seen += 1.0;
+                        self.totals.log_squares += 2.0 * value.abs().ln();
+                    }
+                });
                 tile.for_each_entry(i, |j, value| {
                     entries.extend((value != 0.0).then(|| self.sight(j, value, tally.rows, lesson)))
                 });
@@ -187,11 +197,7 @@ impl Adaptive {
 
     /// Updates a column's statistics with `value`, from the stream's row number `rows`.
     fn sight(&mut self, j: usize, value: f64, rows: f64, lesson: &Lesson) -> Entry {
-        let (column, totals) = (&mut self.columns[j], &mut self.totals);
-        if column.values.weight == 0.0 {
-            totals.columns_seen += 1.0;
-            totals.log_squares += 2.0 * value.abs().ln();
-        }
+        let (column, totals) = (&mut self.columns[j], &self.totals);
         column.values.add(value, 1.0);
         let Nonzeros { weight: sightings, mean, variance } = column.values;
         let is_centred = lesson.settings.fit_intercept && sightings > NEARLY_ALWAYS * rows;
@@ -225,10 +231,9 @@ impl Adaptive {
     fn step(&mut self, learner: usize, output: usize, row: &Row, lesson: &Lesson, rates: &mut Vec<f64>) {
         let (theta, columns) = (&mut self.thetas[learner], self.columns.len());
         let (evidence, of_intercept) = self.evidence[output * (columns + 1)..][..=columns].split_at_mut(columns);
-        // A classifier's curvature is at most a quarter, and its intercept must not run off after one row.
-        let (boldness, intercept_prior) =
-            if lesson.loss.is_regression() { (BOLDNESS[learner], 1e-8) } else { (4.0 * BOLDNESS[learner], 0.1) };
-        let prior_per_scale = self.totals.row_size.max(1.0) / boldness;
+        // A classifier's intercept must not run off after one row.
+        let intercept_prior = if lesson.loss.is_regression() { 1e-8 } else { 0.1 };
+        let prior_per_scale = self.totals.row_size.max(1.0) / boldness(lesson.loss, learner);
         rates.clear();
         rates.extend(row.entries.iter().map(|entry| {
             evidence[entry.column][learner] *= entry.retention;
@@ -265,6 +270,20 @@ struct Row<'a> {
     residual: f64,
     curvature: f64,
     weight: f64,
+}
+
+/// The ratio of signal to noise that a learner expects. A classifier's curvature is at most a quarter.
+fn boldness(loss: Loss, learner: usize) -> f64 {
+    [1.5, 0.25, 10.0][learner] * if loss.is_regression() { 1.0 } else { 4.0 }
+}
+
+/// The evidence at which [`rate`] is a Kalman filter's for `information`. A fit has allowed for correlation already.
+fn at_face_value(prior: f64, information: f64) -> f64 {
+    if information > 0.0 && prior > 0.0 {
+        information * (1.0 + information / prior).min(1e30).cbrt()
+    } else {
+        information
+    }
 }
 
 /// A Kalman filter's rate would fall like `1 / evidence`. The diagonal overstates what correlated columns have taught,

@@ -21,6 +21,8 @@ use crate::theta::Theta;
 /// The prior holds each standardised coefficient with the weight of this many rows. It does not fade, which keeps
 /// calendar columns tame when a short memory makes them collinear. A whole row would cost accuracy on correlated ones.
 const PRIOR_ROWS: f64 = 1e-3;
+/// A classifier with no penalty of its own would grow certain on its first, separable rows, and then stop learning.
+const PRIOR_ROWS_OF_CLASSES: f64 = 4.0;
 /// It is also at least this share of the diagonal, or rounding would outgrow it in a long stream.
 const PRIOR_SHARE: f64 = 1e-12;
 const PANEL_ROWS: usize = 256;
@@ -234,12 +236,13 @@ impl Newton {
     #[inline(never)]
     fn solve(&mut self, room: &mut Room, lesson: &Lesson, tally: &Tally, nonzeros: &[Nonzeros]) {
         let (columns, l2) = (self.theta.columns(), lesson.settings.l2);
+        let prior_rows = if lesson.loss.is_regression() || l2.is_none() { PRIOR_ROWS } else { PRIOR_ROWS_OF_CLASSES };
         let (prior, held) = (&mut room.prior[..columns], &mut room.row[..columns]);
         for (k, (memory, desk)) in self.memories.iter_mut().zip(&mut room.desks).enumerate() {
             desk.flush(&mut memory.factor, columns, lesson.retention);
             let Totals { mass, lifetime_mass, level } = memory.totals;
             let per_spread =
-                PRIOR_ROWS / tally.rows + if lifetime_mass > 0.0 { PRIOR_SHARE * mass / lifetime_mass } else { 0.0 };
+                prior_rows / tally.rows + if lifetime_mass > 0.0 { PRIOR_SHARE * mass / lifetime_mass } else { 0.0 };
             match l2 {
                 Some(l2) => prior.fill(l2 * tally.remembered_weight),
                 None => prior

@@ -8,6 +8,7 @@ mod frame;
 mod huber_scale;
 mod lasso;
 mod line_search;
+mod local_model;
 mod momentum;
 mod variance_reduced;
 mod working_set;
@@ -149,6 +150,10 @@ impl Descent for Auto {
         match self.descend(objective, loss_curve.len())? {
             Some(mut next) => {
                 self.momentum.remember(&self.point, &next);
+                if next.moments.is_empty() && self.gauge.next_curvature(objective).is_some() {
+                    // The curvature was measured at a trial that the line search did not keep.
+                    next = objective.evaluate(next.theta, self.gauge.next_curvature(objective))?;
+                }
                 self.gauge.advance(objective, &mut next)?;
                 self.point = next;
             }
@@ -190,7 +195,11 @@ impl Descent for Auto {
     }
 
     fn theta(&self, objective: &Objective) -> Theta {
-        objective.origin.to_user_units(&self.point.theta)
+        let mut theta = objective.origin.to_user_units(&self.point.theta);
+        // L1 decides the common shift of the classes' coefficients, but nothing decides that of their intercepts.
+        let (outputs, total) = (theta.outputs(), theta.intercepts().iter().sum::<f64>());
+        (0..outputs).filter(|_| outputs > 1).for_each(|k| *theta.intercept_mut(k) -= total / outputs as f64);
+        theta
     }
 
     fn finish(self: Box<Self>) -> (Option<Gauge>, u64) {

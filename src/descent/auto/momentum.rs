@@ -37,8 +37,9 @@ impl Momentum {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.history.is_empty()
+    /// Each step with the change of gradient that it caused, newest first.
+    pub fn moves(&self) -> impl DoubleEndedIterator<Item = (&Theta, &Theta)> + ExactSizeIterator {
+        self.history.iter().map(|past| (&past.step, &past.gradient_change))
     }
 
     /// Returns whether there was anything to forget.

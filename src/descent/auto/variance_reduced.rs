@@ -33,7 +33,7 @@ pub fn solve(
     let (census, outputs) = (&objective.census, theta.outputs());
     let frames: Vec<Frame> = gauge.parts().iter().map(|part| Frame::new(objective, part, method)).collect();
     let frame = |k: usize| &frames[k % frames.len()];
-    let pace = Pace::new(objective, frame(0), method);
+    let pace = Pace::new(objective, frame(0), method, shuffle.is_some());
     let mut walks: Vec<Walk> =
         (0..outputs).map(|k| Walk::new(objective, frame(k), &pace, method, gradient, k)).collect();
 
@@ -105,14 +105,14 @@ struct Pace {
 }
 
 impl Pace {
-    fn new(objective: &Objective, frame: &Frame, method: Method) -> Self {
+    fn new(objective: &Objective, frame: &Frame, method: Method, shuffled: bool) -> Self {
         const INSTALMENTS: usize = 32;
         let census = &objective.census;
         let rows = census.counted_rows;
         let batch_size = if let Method::Minibatch { size } = method { size.min(rows) } else { 1 };
         let period = rows.div_ceil(INSTALMENTS).next_multiple_of(batch_size);
-        // Blocks are shuffled only within themselves, and a long run of alike rows is noise too.
-        let longest = if census.blocks > 1 { 1.0 } else { (rows.div_ceil(period) as f64).min(4.0) };
+        // A long run of alike rows is noise too, and blocks are shuffled only within themselves.
+        let longest = if census.blocks > 1 || !shuffled { 1.0 } else { (rows.div_ceil(period) as f64).min(4.0) };
         let time = (0.3 * (rows as f64 / census.columns as f64).ln()).clamp(1.0, longest);
         let steepest = if frame.is_white() { 1.0 } else { 1.0 + census.entries as f64 / census.rows as f64 };
         Self { time, rate: time / rows as f64, rows, period, crowding: (batch_size - 1) as f64 * steepest }

@@ -1,91 +1,58 @@
-//! The L1 problem on a few columns whose Gram matrix is known:
+//! The L1 problem on a few parameters whose Hessian is known:
 //!
 //! ```text
-//! minimise  g . (v - w) + (v - w)' H (v - w) / 2 + l1 |v|_1
+//! minimise  g . (v - w) + (v - w)' H (v - w) / 2 + sum_a l1_a |v_a|
 //! ```
 //!
-//! Coordinate descent finds which coefficients are zero, and Newton steps on the others finish in spite of correlation.
+//! Coordinate descent finds which are zero, and Newton steps on the others finish in spite of correlation.
 
 use crate::error::Result;
 use crate::linalg::{self, Mat};
 use crate::parallel::Team;
-use crate::penalty::{Penalty, soft_threshold};
+use crate::penalty::soft_threshold;
 use crate::simd;
 
 /// Added to a unit diagonal, so that collinear columns can be factorised.
 const JITTER: f64 = 1e-13;
 
-/// One output's curvature on `columns`, scaled to a unit diagonal.
-pub struct WorkingSet {
-    columns: Vec<usize>,
-    scale: Vec<f64>,
-    hessian: Mat<f64>,
-}
-
-impl WorkingSet {
-    /// `gram` is over `columns`. Those for which `is_constant` holds are left out.
-    pub fn new(columns: &[usize], gram: &Mat<f64>, penalty: &Penalty, is_constant: impl Fn(usize) -> bool) -> Self {
-        let diagonal = |a: usize| gram[(a, a)] + penalty.l2(columns[a]);
-        let kept: Vec<usize> =
-            (0..columns.len()).filter(|&a| !is_constant(columns[a]) && diagonal(a) > 1e-300).collect();
-        let scale: Vec<f64> = kept.iter().map(|&a| diagonal(a).sqrt().recip()).collect();
-        let entry =
-            |a: usize, b: usize| if a == b { 1.0 + JITTER } else { gram[(kept[a], kept[b])] * scale[a] * scale[b] };
-        let hessian = Mat::from_fn(kept.len(), kept.len(), entry);
-        Self { columns: kept.iter().map(|&a| columns[a]).collect(), scale, hessian }
+/// The minimiser `v`, given `H`, `w`, `g` and each parameter's `l1`.
+pub fn minimise(mut hessian: Mat<f64>, start: &[f64], gradient: &[f64], l1: &[f64], team: &Team) -> Result<Vec<f64>> {
+    const MOST_ROUNDS: usize = 300;
+    let size = start.len();
+    let scale: Vec<f64> = (0..size).map(|a| hessian[(a, a)].max(1e-300).sqrt().recip()).collect();
+    for b in 0..size {
+        let column = hessian.col_as_slice_mut(b);
+        column.iter_mut().zip(&scale).for_each(|(entry, own)| *entry = (*entry * own * scale[b]).clamp(-1.0, 1.0));
+        column[b] = 1.0 + JITTER;
     }
-
-    /// The minimiser `v`, over all columns: those outside the set keep their `w`.
-    pub fn minimise(&self, coef: &[f64], gradient: &[f64], l1: f64, team: &Team) -> Result<Vec<f64>> {
-        const MOST_ROUNDS: usize = 300;
-        let scaled = || self.columns.iter().zip(&self.scale);
-        let mut state = State {
-            hessian: &self.hessian,
-            values: scaled().map(|(&j, scale)| coef[j] / scale).collect(),
-            slopes: scaled().map(|(&j, scale)| gradient[j] * scale).collect(),
-            thresholds: self.scale.iter().map(|scale| l1 * scale).collect(),
-        };
-        let start = state.values.clone();
-        let mut gained = 0.0;
-        for _ in 0..MOST_ROUNDS {
+    let scaled = |values: &[f64]| values.iter().zip(&scale).map(|(value, scale)| value * scale).collect();
+    let values: Vec<f64> = start.iter().zip(&scale).map(|(value, scale)| value / scale).collect();
+    let mut state =
+        State { hessian: &hessian, values: values.clone(), slopes: scaled(gradient), thresholds: scaled(l1) };
+    let mut gained = 0.0;
+    for _ in 0..MOST_ROUNDS {
+        // A Newton step costs about as much as a sweep for every thirty coefficients.
+        let mut latest = 0.0;
+        for _ in 0..3 + state.free().len() / 30 {
             team.checkpoint()?;
-            // A Newton step costs about as much as a sweep for every thirty coefficients.
-            let mut latest = 0.0;
-            for _ in 0..3 + state.free().len() / 30 {
-                latest = state.sweep();
-                gained += latest;
-                if latest <= 1e-26 * gained {
-                    break;
-                }
-            }
+            latest = state.sweep();
+            gained += latest;
             if latest <= 1e-26 * gained {
                 break;
             }
-            let (gain, is_complete) = state.newton_step();
-            gained += gain;
-            if is_complete && state.sweep() <= 1e-14 * gained {
-                break;
-            }
         }
-        let mut minimiser = coef.to_vec();
-        for (a, (&j, scale)) in scaled().enumerate() {
-            minimiser[j] = if state.values[a] == 0.0 { 0.0 } else { coef[j] + (state.values[a] - start[a]) * scale };
+        if latest <= 1e-26 * gained {
+            break;
         }
-        Ok(minimiser)
-    }
-
-    /// A function that applies `H^-1` on the columns where `coef` is not zero, and gives zero elsewhere.
-    pub fn solver_on_nonzeros(&self, coef: &[f64]) -> impl Fn(&[f64]) -> Vec<f64> + use<'_> {
-        let free: Vec<usize> = (0..self.columns.len()).filter(|&a| coef[self.columns[a]] != 0.0).collect();
-        let factor = factorise(&self.hessian, &free);
-        move |gradient| {
-            let mut scaled: Vec<f64> = free.iter().map(|&a| gradient[self.columns[a]] * self.scale[a]).collect();
-            linalg::cholesky_solve(factor.as_ref(), &mut scaled);
-            let mut solution = vec![0.0; gradient.len()];
-            free.iter().zip(scaled).for_each(|(&a, value)| solution[self.columns[a]] = value * self.scale[a]);
-            solution
+        let (gain, is_complete) = state.newton_step();
+        gained += gain;
+        if (is_complete || gain <= 1e-14 * gained) && state.sweep() <= 1e-14 * gained {
+            break;
         }
     }
+    let unscaled =
+        |a: usize| if state.values[a] == 0.0 { 0.0 } else { start[a] + (state.values[a] - values[a]) * scale[a] };
+    Ok((0..size).map(unscaled).collect())
 }
 
 fn factorise(hessian: &Mat<f64>, free: &[usize]) -> Mat<f64> {
@@ -110,7 +77,7 @@ struct State<'a> {
 
 impl State<'_> {
     fn free(&self) -> Vec<usize> {
-        (0..self.values.len()).filter(|&a| self.values[a] != 0.0).collect()
+        (0..self.values.len()).filter(|&a| self.values[a] != 0.0 || self.thresholds[a] == 0.0).collect()
     }
 
     fn set(&mut self, a: usize, value: f64) -> f64 {
@@ -137,7 +104,9 @@ impl State<'_> {
             free.iter().map(|&a| self.slopes[a] + self.thresholds[a].copysign(self.values[a])).collect();
         let mut newton = slopes.clone();
         linalg::cholesky_solve(factorise(self.hessian, &free).as_ref(), &mut newton);
-        let crossings: Vec<f64> = free.iter().zip(&newton).map(|(&a, step)| self.values[a] / step).collect();
+        let crossing_of =
+            |(&a, step): (&usize, &f64)| if self.thresholds[a] > 0.0 { self.values[a] / step } else { -1.0 };
+        let crossings: Vec<f64> = free.iter().zip(&newton).map(crossing_of).collect();
         let first_crossing = crossings.iter().copied().filter(|&length| length > 0.0).fold(1.0, f64::min);
         // Up to the first crossing the step is sure to gain. A longer one may settle many coefficients at once.
         let lengths = [1.0, 0.25, 0.0625, 16.0 * first_crossing, 4.0 * first_crossing, first_crossing];
