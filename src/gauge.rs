@@ -253,7 +253,7 @@ impl Gauge {
                 let whitened = linalg::times(basis.basis.transpose(), &slopes);
                 // No direction curves more than all columns together, whatever the basis left out.
                 let within_reach = (0.5 * simd::dot(&whitened, &whitened)).max(by_diagonal / coef.len() as f64);
-                within_reach + if has_ridge { basis.gain_out_of_reach(&slopes) } else { 0.0 }
+                within_reach + basis.outside_rows(&slopes).map_or(0.0, |(_, gain)| gain)
             });
             let of_intercept = 0.5 * point.gradient.intercept(k).powi(2) / part.mass;
             estimate += of_coef + of_intercept;

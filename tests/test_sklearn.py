@@ -21,9 +21,9 @@ ESTIMATORS = [kind(method) for kind in (GDRegressor, GDClassifier) for method in
 @pytest.mark.filterwarnings("ignore:.*does not inherit from", "ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("model", [*ESTIMATORS, GDRegressor(loss="huber", huber_delta=10.0)], ids=repr)
 def test_check_estimator_passes(model):
-    if is_classifier(model) and model.method == "sgd":
-        # One check wants two differently shuffled fits to agree to 1e-7, which is a gap of about 1e-14.
-        model = clone(model).set_params(tol=1e-14)
+    if is_classifier(model) and model.method != "batch":
+        # One check wants two differently shuffled fits to agree to 1e-7, which takes a gap of about 1e-16.
+        model = clone(model).set_params(tol=1e-16)
     results = check_estimator(model, on_fail=None)
     assert len(results) > 40
     assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}

@@ -12,7 +12,7 @@ use crate::theta::Theta;
 /// A penalty this many times smaller than a column's variance is rounding.
 const NEGLIGIBLE: f64 = 1e20;
 
-/// `P^-1 = basis basis'`, in the user's units.
+/// `P^-1 = basis basis'`, in the user's units, plus [`Basis::outside_rows`].
 pub struct Basis {
     pub basis: Mat<f64>,
     /// Whether `basis` is a square that is zero below its diagonal.
@@ -20,6 +20,7 @@ pub struct Basis {
     /// What each column was multiplied by. Zero for a constant one.
     scale: Vec<f64>,
     reach: Reach,
+    has_ridge: bool,
 }
 
 /// The scaled directions that steps can take, by orthonormal vectors.
@@ -93,6 +94,7 @@ impl Basis {
             basis: unscaled(basis.as_ref(), &scale),
             reach: Reach::AllBut(unscaled(null.as_ref(), &vec![1.0; mean.len()])),
             scale: scale.clone(),
+            has_ridge: objective.penalty.largest_l2() > 0.0,
         }))
     }
 
@@ -114,7 +116,8 @@ impl Basis {
             (factors.compute_thin_Q(), factors.thin_R().to_owned())
         })?;
         let mut ridge = Mat::zeros(kept.len(), kept.len());
-        if objective.penalty.largest_l2() > 0.0 {
+        let has_ridge = objective.penalty.largest_l2() > 0.0;
+        if has_ridge {
             let mut roots = span.clone();
             scale_rows(
                 &mut roots,
@@ -134,7 +137,7 @@ impl Basis {
         let whitening = whiten(problem, objective.team)?.expect("only a sketch can lose a direction");
         let (mut basis, span) = objective.team.uninterruptible(work, move || (&span * whitening.basis, span))?;
         scale_rows(&mut basis, &scale);
-        Ok((Self { basis, is_triangular: false, scale, reach: Reach::Only(span) }, gram))
+        Ok((Self { basis, is_triangular: false, scale, reach: Reach::Only(span), has_ridge }, gram))
     }
 
     pub fn is_full_rank(&self) -> bool {
@@ -149,13 +152,17 @@ impl Basis {
         }
     }
 
-    /// What the ridge penalty has to give in the directions that no row has, and that steps therefore leave out.
-    pub fn gain_out_of_reach(&self, gradient: &[f64]) -> f64 {
-        let Reach::Only(span) = &self.reach else { return 0.0 };
+    /// Newton's step in the directions that no row has, where only the ridge penalty curves, and what it would gain.
+    pub fn outside_rows(&self, gradient: &[f64]) -> Option<(Vec<f64>, f64)> {
+        let (Reach::Only(span), true) = (&self.reach, self.has_ridge) else { return None };
         let mut rest: Vec<f64> = gradient.iter().zip(&self.scale).map(|(slope, scale)| slope * scale).collect();
-        let along = linalg::times(span.as_ref(), &linalg::times(span.transpose(), &rest));
-        simd::add_scaled(&mut rest, -1.0, &along);
-        0.5 * NEGLIGIBLE * simd::dot(&rest, &rest)
+        // Twice, because the first subtraction leaves rounding along the rows, where a step this long would be wild.
+        for _ in 0..2 {
+            let along = linalg::times(span.as_ref(), &linalg::times(span.transpose(), &rest));
+            simd::add_scaled(&mut rest, -1.0, &along);
+        }
+        let step = rest.iter().zip(&self.scale).map(|(value, scale)| NEGLIGIBLE * value * scale).collect();
+        Some((step, 0.5 * NEGLIGIBLE * simd::dot(&rest, &rest)))
     }
 
     /// Removes the part of a starting point that no step could change later.

@@ -87,7 +87,13 @@ impl Preconditioner {
     pub fn solve(&self, gradient: &Theta, output: usize, out: &mut Theta) {
         let mut coef = self.centred(gradient, output);
         match &self.basis {
-            Some(Basis { basis, .. }) => coef = linalg::times(basis.as_ref(), &linalg::times(basis.transpose(), &coef)),
+            Some(whitening @ Basis { basis, .. }) => {
+                let outside = whitening.outside_rows(&coef);
+                coef = linalg::times(basis.as_ref(), &linalg::times(basis.transpose(), &coef));
+                if let Some((step, _)) = outside {
+                    simd::add_scaled(&mut coef, 1.0, &step);
+                }
+            }
             None => coef.iter_mut().zip(&self.scale).for_each(|(value, scale)| *value = *value * scale * scale),
         }
         self.complete(&coef, gradient, output, out);

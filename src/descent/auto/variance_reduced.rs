@@ -18,7 +18,7 @@ use crate::objective::Objective;
 use crate::pass::Linearised;
 use crate::penalty::Penalty;
 use crate::settings::Method;
-use crate::simd::dispatch;
+use crate::simd::{self, dispatch};
 use crate::theta::Theta;
 
 /// An approximation of `H^-1 gradient`, for the Hessian `H` at `theta`.
@@ -79,6 +79,13 @@ pub fn solve(
     walks.into_iter().enumerate().for_each(|(k, walk)| walk.finish(k, &mut solution));
     // In a direction of unit curvature, this is the share of the way that the epoch covers.
     solution.scale(-1.0 / (1.0 - (-pace.time).exp()));
+    // Rotated rows cannot move the coefficients in a direction that none of them has.
+    for (k, part) in (0..outputs).filter(|&k| frame(k).rotated_width() > 0).map(|k| (k, frame(k).part)) {
+        if let Some((step, _)) = part.basis.as_ref().and_then(|basis| basis.outside_rows(&part.centred(gradient, k))) {
+            simd::add_scaled(solution.coef_mut(k), 1.0, &step);
+            *solution.intercept_mut(k) -= simd::dot(&part.mean, &step);
+        }
+    }
     Ok(solution)
 }
 
@@ -146,13 +153,14 @@ impl<'a> Walk<'a> {
         gradient: &Theta,
         output: usize,
     ) -> Self {
-        let (pull, rate) = (frame.pull(gradient.coef(output).to_vec(), gradient.intercept(output)), pace.rate);
-        // The implicit step for a whole batch, which damps it by the curvature along its own gradient.
+        let pull = frame.pull(gradient.coef(output).to_vec(), gradient.intercept(output));
+        let Pace { rate, crowding, .. } = *pace;
+        // The implicit step for a whole batch, damped by the curvature along its own gradient or by the usual one.
         let precondition = move |gradient: &mut Theta, loss: f64| {
             let direction = frame.pull(gradient.coef(0).to_vec(), gradient.intercept(0));
             let curvature = if loss > 0.0 { gradient.dot(&direction) / (2.0 * loss) } else { 0.0 };
             *gradient = direction;
-            gradient.scale(1.0 / (1.0 + rate * curvature));
+            gradient.scale(1.0 / (1.0 + rate * curvature.max(crowding)));
         };
         let precondition = frame.is_plain().then(|| Box::new(precondition) as Precondition);
         Self {
