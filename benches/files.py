@@ -67,10 +67,11 @@ def cluster() -> None:
 
         far_x, far_y = spread(X), spread(y)
         wait([far_x, far_y])
+        # dask-ml's default solver takes minutes here. Newton's method is its fastest.
         for name, peer in {
-            "gdrs in one process": lambda: solution(GDRegressor().fit(X, y)),
-            "dask-ml `LinearRegression`, 10 iterations": lambda: solution(
-                LinearRegression(max_iter=10).fit(far_x, far_y)
+            "gdrs in one process": lambda: solution(GDRegressor(n_jobs=2).fit(X, y)),
+            'dask-ml `LinearRegression(solver="newton")`': lambda: solution(
+                LinearRegression(solver="newton", max_iter=2).fit(far_x, far_y)
             ),
         }.items():
             race(title, lambda: solution(GDRegressor().fit(far_x, far_y)), {name: peer}, gap)

@@ -4,12 +4,13 @@
 //! Whatever a kernel calls must be `#[inline(always)]`, or it is compiled for the baseline CPU.
 
 use aligned_vec::{AVec, ConstAlign};
-use fearless_simd::{Level, Select, SimdMask, f64x8, mask64x8};
+use fearless_simd::{Level, Select, SimdMask, f64x4, f64x8, mask64x8};
 
 pub use fearless_simd::{Simd as Cpu, SimdBase, SimdFloat};
 
 pub const LANES: usize = 8;
 pub type Lanes<C> = f64x8<C>;
+pub type Quad<C> = f64x4<C>;
 /// Values that start on a cache line, so that no vector straddles two.
 pub type Buffer = AVec<f64, ConstAlign<64>>;
 
@@ -60,6 +61,12 @@ pub fn load<C: Cpu>(cpu: C, line: &[f64; LANES]) -> Lanes<C> {
 #[inline(always)]
 pub fn splat<C: Cpu>(cpu: C, value: f64) -> Lanes<C> {
     Lanes::splat(cpu, value)
+}
+
+/// Three values, with the last repeated in the spare lane.
+#[inline(always)]
+pub fn triple<C: Cpu>(cpu: C, [a, b, c]: [f64; 3]) -> Quad<C> {
+    Quad::load_array(cpu, [a, b, c, c])
 }
 
 /// The lanes of a row's last vector that belong to the row.

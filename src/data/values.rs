@@ -6,6 +6,8 @@ use crate::simd::{self, Cpu, LANES, Lanes};
 #[derive(Clone, Copy)]
 pub enum Values<'a> {
     F64(&'a [f64]),
+    /// `f64` at any address, which is how arrays arrive from the network.
+    Unaligned(&'a [[u8; 8]]),
     F32(&'a [f32]),
     I64(&'a [i64]),
     I32(&'a [i32]),
@@ -17,6 +19,7 @@ macro_rules! typed {
     ($values:expr, $slice:ident => $body:expr) => {
         match $values {
             Values::F64($slice) => $body,
+            Values::Unaligned($slice) => $body,
             Values::F32($slice) => $body,
             Values::I64($slice) => $body,
             Values::I32($slice) => $body,
@@ -50,6 +53,13 @@ macro_rules! number {
     )*};
 }
 number!(f64, f32, i64, i32, u8);
+
+impl Number for [u8; 8] {
+    #[inline(always)]
+    fn widen(self) -> f64 {
+        f64::from_ne_bytes(self)
+    }
+}
 
 impl Values<'_> {
     pub fn count(self) -> usize {

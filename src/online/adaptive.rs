@@ -11,7 +11,7 @@ use crate::gauge::Gauge;
 use crate::loss::{Locals, Loss};
 use crate::objective::Objective;
 use crate::penalty::Nonzeros;
-use crate::simd;
+use crate::simd::{self, Cpu, Quad, SimdBase, SimdFloat, dispatch};
 use crate::theta::Theta;
 
 /// A column that is this seldom zero is centred, so that a timestamp does not act as a second intercept.
@@ -86,7 +86,7 @@ impl Adaptive {
             for (j, curvature) in part.diagonal.iter().enumerate() {
                 let scale = objective.nonzeros.get(j).map_or(0.0, |column| column.squared_scale(weight));
                 let prior = |learner| scale * row_size.max(1.0) / boldness(objective.loss, learner);
-                evidence.push([0, 1, 2].map(|learner| at_face_value(prior(learner), curvature * remembered_rows)));
+                evidence.push(each(|learner| at_face_value(prior(learner), curvature * remembered_rows)));
             }
             evidence.push([at_face_value(1.0, part.mass * remembered_rows); 3]);
         }
@@ -126,66 +126,90 @@ impl Adaptive {
     pub fn learn(&mut self, lesson: &Lesson, tally: &mut Tally, nonzeros: &mut [Nonzeros]) -> Result<()> {
         let (block, outputs) = (lesson.block, lesson.loss.outputs());
         let (mut entries, mut rates) = (Vec::with_capacity(64), Vec::with_capacity(64));
-        let (mut margins, mut terms) = (vec![0.0; outputs], Locals::default());
+        // The learners are scored as three rows with one target.
+        let (mut margins, mut terms) = (vec![0.0; 3 * outputs], Locals::default());
         lesson.for_each_tile(|rows, tile| {
             for (i, row) in rows.enumerate().filter(|&(_, row)| block.weight(row) > 0.0) {
-                let (target, weight, best) = (block.y[row], block.weight(row), self.best());
+                let (target, weight) = (block.y[row], block.weight(row));
                 tally.count_row(weight, lesson.retention);
                 count_nonzeros(nonzeros, tile, i, weight);
-                entries.clear();
-                if let Tile::Sparse(tile) = tile {
-                    tile.row(i).indices.iter().for_each(|&j| self.prefetch(j as usize));
-                }
-                // New columns are counted before any scale is read, so the order of a row's entries does not matter.
-                tile.for_each_entry(i, |j, value| {
-                    if value != 0.0 && self.columns[j].values.weight == 0.0 {
-                        self.totals.columns_seen += 1.0;
-                        self.totals.log_squares += 2.0 * value.abs().ln();
-                    }
-                });
-                tile.for_each_entry(i, |j, value| {
-                    entries.extend((value != 0.0).then(|| self.sight(j, value, tally.rows, lesson)))
-                });
-                let size: f64 = entries
-                    .iter()
-                    .filter(|entry| entry.scale > 0.0)
-                    .map(|entry| entry.deviation.powi(2) / entry.scale)
-                    .sum();
-                self.totals.row_size += (size - self.totals.row_size) / tally.rows;
+                self.read_row(tile, i, tally.rows, lesson, &mut entries);
 
-                let relative_weight = weight * tally.rows / tally.weight;
-                for learner in 0..3 {
-                    let theta = &mut self.thetas[learner];
-                    lesson.loss.at_rows(&[target], predict(theta, &entries, &mut margins), &mut terms);
-                    if learner == best {
-                        tally.record_loss(weight * terms.values[0], weight, lesson.retention);
-                    }
-                    let memory = lesson.retention.min(1.0 - 4.0 / (tally.rows + 4.0));
-                    self.totals.losses[learner] =
-                        memory * self.totals.losses[learner] + relative_weight * terms.values[0];
-                    if entries.iter().any(|entry| entry.trust < 1.0) {
-                        (0..outputs).for_each(|k| {
-                            entries.iter().for_each(|entry| {
-                                entry.shift(theta, k, (entry.trust - 1.0) * theta.coef(k)[entry.column])
-                            })
-                        });
-                        lesson.loss.at_rows(&[target], predict(theta, &entries, &mut margins), &mut terms);
-                    }
-                    for k in 0..outputs {
-                        let curvature =
-                            lesson.loss.steady_curvature(target, margins[k], terms.slopes[k], terms.curvatures[k]);
-                        let row = Row {
-                            entries: &entries,
-                            residual: -terms.slopes[k] / curvature,
-                            curvature,
-                            weight: relative_weight,
-                        };
-                        self.step(learner, k, &row, lesson, &mut rates);
-                    }
+                self.predict(&entries, &mut margins);
+                lesson.loss.at_rows(&[target; 3], &margins, &mut terms);
+                tally.record_loss(weight * terms.values[self.best()], weight, lesson.retention);
+                let (memory, weight) =
+                    (lesson.retention.min(1.0 - 4.0 / (tally.rows + 4.0)), weight * tally.rows / tally.weight);
+                self.totals
+                    .losses
+                    .iter_mut()
+                    .zip(&terms.values)
+                    .for_each(|(total, loss)| *total = memory * *total + weight * loss);
+                if self.shrink_young_coefficients(&entries) {
+                    self.predict(&entries, &mut margins);
+                    lesson.loss.at_rows(&[target; 3], &margins, &mut terms);
+                }
+                for k in 0..outputs {
+                    let [margins, slopes, curvatures] =
+                        [&margins, &terms.slopes, &terms.curvatures].map(|all| &all[3 * k..][..3]);
+                    let curvature =
+                        each(|l| lesson.loss.steady_curvature(target, margins[l], slopes[l], curvatures[l]));
+                    let row =
+                        Row { entries: &entries, residual: each(|l| -slopes[l] / curvature[l]), curvature, weight };
+                    dispatch!(cpu => self.step(cpu, k, &row, lesson, &mut rates));
                 }
             }
             lesson.team.checkpoint()
         })
+    }
+
+    /// Fills `entries` from a tile's row `i`, which is the stream's row number `rows`.
+    fn read_row(&mut self, tile: Tile, i: usize, rows: f64, lesson: &Lesson, entries: &mut Vec<Entry>) {
+        if let Tile::Sparse(tile) = tile {
+            tile.row(i).indices.iter().for_each(|&j| self.prefetch(j as usize));
+        }
+        // New columns are counted before any scale is read, so the order of a row's entries does not matter.
+        tile.for_each_entry(i, |j, value| {
+            if value != 0.0 && self.columns[j].values.weight == 0.0 {
+                self.totals.columns_seen += 1.0;
+                self.totals.log_squares += 2.0 * value.abs().ln();
+            }
+        });
+        entries.clear();
+        tile.for_each_entry(i, |j, value| {
+            if value != 0.0 {
+                entries.push(self.sight(j, value, rows, lesson));
+            }
+        });
+        let size: f64 =
+            entries.iter().filter(|entry| entry.scale > 0.0).map(|entry| entry.deviation.powi(2) / entry.scale).sum();
+        self.totals.row_size += (size - self.totals.row_size) / rows;
+    }
+
+    fn predict(&self, entries: &[Entry], margins: &mut [f64]) {
+        for (k, margins) in margins.as_chunks_mut::<3>().0.iter_mut().enumerate() {
+            let coef = self.thetas.each_ref().map(|theta| theta.coef(k));
+            let add = |sums: [f64; 3], entry: &Entry| {
+                each(|l| sums[l] + coef[l][entry.column] * (entry.centre + entry.deviation))
+            };
+            *margins = entries.iter().fold(each(|l| self.thetas[l].intercept(k)), add);
+        }
+    }
+
+    /// Returns whether any changed.
+    fn shrink_young_coefficients(&mut self, entries: &[Entry]) -> bool {
+        let mut changed = false;
+        for entry in entries.iter().filter(|entry| entry.trust < 1.0) {
+            for theta in &mut self.thetas {
+                for k in 0..theta.outputs() {
+                    let change = (entry.trust - 1.0) * theta.coef(k)[entry.column];
+                    theta.coef_mut(k)[entry.column] += change;
+                    *theta.intercept_mut(k) -= change * entry.centre;
+                }
+            }
+            changed = true;
+        }
+        changed
     }
 
     /// A column's state lies in five places, which are all far from the last column's.
@@ -196,6 +220,7 @@ impl Adaptive {
     }
 
     /// Updates a column's statistics with `value`, from the stream's row number `rows`.
+    #[inline(always)]
     fn sight(&mut self, j: usize, value: f64, rows: f64, lesson: &Lesson) -> Entry {
         let (column, totals) = (&mut self.columns[j], &self.totals);
         column.values.add(value, 1.0);
@@ -228,48 +253,70 @@ impl Adaptive {
         }
     }
 
-    fn step(&mut self, learner: usize, output: usize, row: &Row, lesson: &Lesson, rates: &mut Vec<f64>) {
-        let (theta, columns) = (&mut self.thetas[learner], self.columns.len());
+    /// One output's step, with a learner in each SIMD lane.
+    #[inline(always)]
+    fn step<C: Cpu>(&mut self, cpu: C, output: usize, row: &Row, lesson: &Lesson, rates: &mut Vec<[f64; 4]>) {
+        let columns = self.columns.len();
         let (evidence, of_intercept) = self.evidence[output * (columns + 1)..][..=columns].split_at_mut(columns);
+        let prior_per_scale = simd::triple(cpu, each(|l| self.totals.row_size.max(1.0) / boldness(lesson.loss, l)));
+        let mut of_columns = Quad::splat(cpu, 0.0);
+        rates.clear();
+        for entry in row.entries {
+            let known = simd::triple(cpu, evidence[entry.column]) * entry.retention;
+            let rate =
+                if entry.scale > 0.0 { rate(prior_per_scale * entry.scale, known) } else { Quad::splat(cpu, 0.0) };
+            of_columns += rate * (entry.deviation * entry.deviation);
+            rates.push(rate.to_array());
+        }
         // A classifier's intercept must not run off after one row.
         let intercept_prior = if lesson.loss.is_regression() { 1e-8 } else { 0.1 };
-        let prior_per_scale = self.totals.row_size.max(1.0) / boldness(lesson.loss, learner);
-        rates.clear();
-        rates.extend(row.entries.iter().map(|entry| {
-            evidence[entry.column][learner] *= entry.retention;
-            if entry.scale > 0.0 { rate(prior_per_scale * entry.scale, evidence[entry.column][learner]) } else { 0.0 }
-        }));
-        of_intercept[0][learner] *= lesson.retention;
-        let intercept_rate = if lesson.settings.fit_intercept {
-            rate(1.0, of_intercept[0][learner] + intercept_prior - 1.0)
-        } else {
-            0.0
-        };
+        let known_of_intercept = simd::triple(cpu, of_intercept[0]) * lesson.retention;
+        let intercept_rate = rate(Quad::splat(cpu, 1.0), known_of_intercept + (intercept_prior - 1.0))
+            * f64::from(lesson.settings.fit_intercept);
 
-        let noise = 1.0 / (row.weight * row.curvature);
-        let of_columns: f64 = row.entries.iter().zip(&*rates).map(|(entry, rate)| rate * entry.deviation.powi(2)).sum();
+        let curvature = simd::triple(cpu, row.curvature);
+        let noise = (curvature * row.weight).recip();
         let uncertainty = noise + intercept_rate + of_columns;
+        let gain = simd::triple(cpu, row.residual) / uncertainty;
         // A column meets the penalty of all the rows that it sat out. The first steps' caution stands in for "auto".
-        let penalty = lesson.settings.l2.unwrap_or(0.0) / (row.curvature * uncertainty);
-        for (entry, rate) in row.entries.iter().zip(&*rates) {
-            let (old, square) = (theta.coef(output)[entry.column], entry.deviation.powi(2));
-            let new = (old + rate * entry.deviation * row.residual / uncertainty)
-                / (1.0 + rate * penalty * entry.rows_per_sighting);
-            entry.shift(theta, output, new - old);
+        let l2 = lesson.settings.l2.unwrap_or(0.0);
+        let (penalty, mut intercept_change) = (Quad::splat(cpu, l2) / (curvature * uncertainty), intercept_rate * gain);
+        let mut coef = self.thetas.each_mut().map(|theta| theta.coef_mut(output));
+        for (entry, &rate) in row.entries.iter().zip(&*rates) {
+            let (j, rate, square) = (entry.column, Quad::load_array(cpu, rate), entry.deviation * entry.deviation);
+            let old = simd::triple(cpu, [coef[0][j], coef[1][j], coef[2][j]]);
+            let mut new = old + rate * gain * entry.deviation;
+            if l2 > 0.0 {
+                new /= rate * penalty * entry.rows_per_sighting + 1.0;
+            }
+            // The change pivots about the column's centre.
+            intercept_change -= (new - old) * entry.centre;
             // What the other columns are unsure of is noise to this one.
-            evidence[entry.column][learner] += square / (uncertainty - rate * square).max(noise);
+            let known = simd::triple(cpu, evidence[j]) * entry.retention
+                + Quad::splat(cpu, square) / (uncertainty - rate * square).max(noise);
+            for (l, coef) in coef.iter_mut().enumerate() {
+                (coef[j], evidence[j][l]) = (new[l], known[l]);
+            }
         }
-        *theta.intercept_mut(output) += intercept_rate * row.residual / uncertainty;
-        of_intercept[0][learner] += 1.0 / (noise + of_columns);
+        let known_of_intercept = known_of_intercept + (noise + of_columns).recip();
+        for (l, theta) in self.thetas.iter_mut().enumerate() {
+            *theta.intercept_mut(output) += intercept_change[l];
+            of_intercept[0][l] = known_of_intercept[l];
+        }
     }
 }
 
 struct Row<'a> {
     entries: &'a [Entry],
-    /// How far the margin is from where this row's parabola is lowest.
-    residual: f64,
-    curvature: f64,
+    /// For each learner, how far the margin is from where this row's parabola is lowest.
+    residual: [f64; 3],
+    curvature: [f64; 3],
     weight: f64,
+}
+
+#[inline(always)]
+fn each(of_learner: impl Fn(usize) -> f64) -> [f64; 3] {
+    [of_learner(0), of_learner(1), of_learner(2)]
 }
 
 /// The ratio of signal to noise that a learner expects. A classifier's curvature is at most a quarter.
@@ -289,26 +336,7 @@ fn at_face_value(prior: f64, information: f64) -> f64 {
 /// A Kalman filter's rate would fall like `1 / evidence`. The diagonal overstates what correlated columns have taught,
 /// so this falls more slowly, by the power 3/4.
 #[inline(always)]
-fn rate(prior: f64, evidence: f64) -> f64 {
-    let root = (1.0 + evidence / prior).sqrt();
-    1.0 / (prior * root * root.sqrt())
-}
-
-impl Entry {
-    /// Changes a coefficient, pivoting about the column's centre.
-    #[inline(always)]
-    fn shift(&self, theta: &mut Theta, output: usize, change: f64) {
-        theta.coef_mut(output)[self.column] += change;
-        *theta.intercept_mut(output) -= change * self.centre;
-    }
-}
-
-fn predict<'m>(theta: &Theta, entries: &[Entry], margins: &'m mut [f64]) -> &'m [f64] {
-    for (k, margin) in margins.iter_mut().enumerate() {
-        let coef = theta.coef(k);
-        *margin = entries
-            .iter()
-            .fold(theta.intercept(k), |sum, entry| sum + coef[entry.column] * (entry.centre + entry.deviation));
-    }
-    margins
+fn rate<C: Cpu>(prior: Quad<C>, evidence: Quad<C>) -> Quad<C> {
+    let root = (evidence / prior + 1.0).sqrt();
+    (prior * root * root.sqrt()).recip()
 }

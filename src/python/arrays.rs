@@ -10,10 +10,11 @@ use pyo3::types::PyTuple;
 use crate::data::{Block, Csr, Dense, Indices, Matrix, Storage, Values};
 use crate::error::Result;
 
-/// An aligned array in this machine's byte order. Subclasses such as masked arrays mean more than their memory says.
+/// An array in this machine's byte order. Subclasses such as masked arrays mean more than their memory says.
 #[derive(Clone, Copy)]
 struct Array<'a> {
     data: *const c_char,
+    is_aligned: bool,
     kind: u8,
     item_size: usize,
     shape: &'a [usize],
@@ -25,13 +26,14 @@ impl<'a> Array<'a> {
         let array = object.cast::<PyUntypedArray>().ok()?;
         let dtype = array.dtype();
         let is_plain = object.get_type().is(object.py().get_type::<PyUntypedArray>());
-        if !(is_plain && array.is_aligned() && dtype.is_native_byteorder() != Some(false)) {
+        if !(is_plain && dtype.is_native_byteorder() != Some(false)) {
             return None;
         }
         // SAFETY: `array` is a live NumPy array, so its header can be read.
         let data = unsafe { (*array.as_array_ptr()).fields.data };
         Some(Self {
             data,
+            is_aligned: array.is_aligned(),
             kind: dtype.kind(),
             item_size: dtype.itemsize(),
             shape: array.shape(),
@@ -49,13 +51,15 @@ impl<'a> Array<'a> {
     /// `len` items from `start`, which must lie between the array's first item and its last.
     fn values(self, start: usize, len: usize) -> Option<Values<'a>> {
         fn slice<'a, T>(data: *const c_char, start: usize, len: usize) -> &'a [T] {
-            // SAFETY: `T` is the array's item type and the array is aligned. The callers take `start` and `len` from
+            // SAFETY: `T` has the items' size, and the array is aligned for it. The callers take `start` and `len` from
             // its shape and forward strides, so the items lie in one allocation, which lives as long as the array is
             // borrowed. Another Python thread could write to it meanwhile, as with any NumPy routine that releases the
             // GIL; that changes values, and no value is used as an index without a check.
             if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(data.cast::<T>().add(start), len) } }
         }
         Some(match (self.kind, self.item_size) {
+            (b'f', 8) if !self.is_aligned => Values::Unaligned(slice(self.data, start, len)),
+            _ if !self.is_aligned => return None,
             (b'f', 8) => Values::F64(slice(self.data, start, len)),
             (b'f', 4) => Values::F32(slice(self.data, start, len)),
             (b'i', 8) => Values::I64(slice(self.data, start, len)),
