@@ -7,10 +7,11 @@ import time
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import gdrs
 import numpy as np
 import weather
 from numpy.typing import NDArray
+
+import gdrs
 
 Floats = NDArray[np.float64]
 Method = Literal["batch", "sgd", "minibatch"]

@@ -5,11 +5,12 @@ python examples/online.py [PICTURE]
 
 import argparse
 
-import gdrs
 import numpy as np
 import weather
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+
+import gdrs
 
 Floats = NDArray[np.float64]
 

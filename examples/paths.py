@@ -6,11 +6,12 @@ python examples/paths.py [PICTURE]
 import argparse
 import functools
 
-import gdrs
 import numpy as np
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
+
+import gdrs
 
 Floats = NDArray[np.float64]
 

@@ -3,10 +3,11 @@
 from fractions import Fraction
 from functools import partial
 
-import gdrs
 import numpy as np
 import reference
 from scipy import optimize, sparse
+
+import gdrs
 
 METHODS = ["batch", "sgd", "minibatch"]
 LOSSES = ["squared_error", "huber", "logistic", "softmax"]

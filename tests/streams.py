@@ -4,11 +4,12 @@ import itertools
 import pickle
 from typing import NamedTuple
 
-import gdrs
 import numpy as np
 import problems
 import pytest
 from scipy import special
+
+import gdrs
 
 # The most columns for which a stream keeps a matrix.
 WIDEST_MATRIX = 512

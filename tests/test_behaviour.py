@@ -6,13 +6,14 @@ import pickle
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-import gdrs
 import numpy as np
 import pytest
-from gdrs import GDClassifier, GDRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import estimator, gap, margins, parameters, raw, squared_objective, tame, targets, uneven_weights
 from sklearn.metrics import r2_score
+
+import gdrs
+from gdrs import GDClassifier, GDRegressor
 
 
 @pytest.mark.parametrize("tol", [1e-8, None])

@@ -3,7 +3,6 @@
 import itertools
 import weakref
 
-import gdrs
 import numpy as np
 import pandas as pd
 import problems
@@ -13,6 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from streams import Case, cases, margins, pieces, state, theta
+
+import gdrs
 
 methods = pytest.mark.parametrize("method", ["batch", "sgd", "minibatch"])
 # With empty blocks first, last and in the middle, and blocks of one row.

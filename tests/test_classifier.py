@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from gdrs import GDClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import assert_optimal, labels, parameters, raw, tame, uneven_weights
 from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+
+from gdrs import GDClassifier
 
 
 @pytest.fixture(params=[2, 4], ids=["logistic", "softmax"])

@@ -12,10 +12,11 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import gdrs
 import numpy as np
 import pandas as pd
 import pytest
+
+import gdrs
 from gdrs.cli import features, main, spool
 
 ROWS = ["2.5,10,31.5", "1.25,40,82.75", "4,25,64.5", "3.5,5,22", "0.5,30,60.25", "6,15,50.5"]

@@ -5,16 +5,17 @@ import os
 import dask
 import dask.array as da
 import dask.dataframe as dd
-import gdrs
 import numpy as np
 import pandas as pd
 import problems
 import pytest
 from distributed import Client, LocalCluster, futures_of
-from gdrs import _core
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from streams import Case, cases, margins, state, theta
+
+import gdrs
+from gdrs import _core
 
 # Empty and one-row partitions, and enough for the sums to be added in two levels.
 CHUNKS = (0, 1, 299, 0, 50, 50, 50, 50, 200, 290, 10)

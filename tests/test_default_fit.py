@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from gdrs import GDRegressor
 from numpy.testing import assert_allclose
 from problems import assert_optimal, least_squares, parameters, rational_least_squares, raw
+
+from gdrs import GDRegressor
 
 
 @pytest.mark.parametrize("shape", [(3, 1), (200, 5), (5000, 17), (700, 300), (100_000, 3)])

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import dask
 import dask.array as da
-import gdrs
 import matplotlib
 import numpy as np
 import pytest
 from matplotlib import pyplot
 from scipy import sparse
 from sklearn import linear_model
+
+import gdrs
 
 matplotlib.use("Agg")
 

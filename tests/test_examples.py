@@ -8,10 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import gdrs
 import numpy as np
 import pytest
 from matplotlib import image
+
+import gdrs
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -5,9 +5,10 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from gdrs import GDRegressor
 from numpy.testing import assert_allclose
 from problems import assert_honest, estimator, loss_of, margins, parameters, rational_least_squares, raw, tame, targets
+
+from gdrs import GDRegressor
 
 
 def is_refused(model, X, y):

@@ -3,12 +3,13 @@
 import runpy
 from pathlib import Path
 
-import gdrs
 import numpy as np
 import problems
 import pytest
 from numpy.testing import assert_allclose
 from streams import Case, aged, cases, exact_predictions, margins, predict_then_learn, rms, state, theta
+
+import gdrs
 
 LEAST_SQUARES = Case("newton", "squared_error")
 

@@ -8,9 +8,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from gdrs import GDClassifier, GDRegressor
 from numpy.testing import assert_allclose
 from problems import assert_optimal, estimator, margins, raw, tame, targets
+
+from gdrs import GDClassifier, GDRegressor
 
 NAMES = ["a", "b", "c"]
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from gdrs import GDClassifier, GDRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import assert_optimal, estimator, raw, scattered, tame, targets, uneven_weights
 from sklearn.linear_model import ElasticNet
+
+from gdrs import GDClassifier, GDRegressor
 
 
 @pytest.mark.parametrize("weights", [None, uneven_weights(400)], ids=["even", "weighted"])

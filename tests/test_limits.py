@@ -5,8 +5,9 @@ import sys
 
 import numpy as np
 import pytest
-from gdrs import GDRegressor
 from problems import assert_optimal, raw
+
+from gdrs import GDRegressor
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's accounts of memory")
 

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from gdrs import GDRegressor
 from numpy.testing import assert_allclose
 from problems import assert_optimal, estimator, loss_of, parameters, raw, tame, targets, uneven_weights
+
+from gdrs import GDRegressor
 
 
 def one_step(loss, theta):

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from gdrs import GDRegressor
 from problems import assert_optimal, parameters, raw, uneven_weights
+
+from gdrs import GDRegressor
 
 
 @pytest.mark.parametrize("weights", [None, uneven_weights(600), np.logspace(-6, 6, 600)], ids=["even", "some", "wild"])

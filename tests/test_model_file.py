@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 
-import gdrs
 import numpy as np
 import pandas as pd
 import problems
@@ -19,6 +18,8 @@ from hypothesis import strategies as st
 from model_format import MAGIC, PREFIX, pack, seal, stored_theta, unpack
 from numpy.testing import assert_array_equal
 from streams import CLASS_COUNTS, Case, cases, margins, pickled, state, theta
+
+import gdrs
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits or file types")
 # Each example overwrites the one file.

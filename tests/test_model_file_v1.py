@@ -9,13 +9,14 @@ in one call of partial_fit.
 
 from pathlib import Path
 
-import gdrs
 import numpy as np
 import pytest
 from model_format import stored_theta, unpack
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from streams import CLASS_COUNTS, Textbook, aged, exact_predictions, margins, pieces, rms, theta
+
+import gdrs
 
 FIXTURES = Path(__file__).parent / "fixtures"
 OLD, ALL = 600, 1200

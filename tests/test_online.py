@@ -4,7 +4,6 @@ import copy
 import pickle
 import signal
 
-import gdrs
 import numpy as np
 import pandas as pd
 import problems
@@ -15,6 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.metrics import log_loss
 from streams import Case, Textbook, cases, exact_predictions, margins, pieces, rms, state, theta
+
+import gdrs
 
 LEAST_SQUARES = Case("newton", "squared_error")
 

@@ -2,7 +2,6 @@
 
 import pickle
 
-import gdrs
 import numpy as np
 import problems
 import pytest
@@ -10,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.metrics import log_loss
 from streams import WIDEST_MATRIX, Case, cases, rms, theta
+
+import gdrs
 
 
 def test_the_matrix_is_kept_up_to_its_documented_width():

@@ -2,11 +2,12 @@
 
 import sys
 
-import gdrs
 import matplotlib
 import numpy as np
 import pytest
 from matplotlib import pyplot
+
+import gdrs
 
 matplotlib.use("Agg")
 

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from gdrs import GDClassifier, GDRegressor
 from numpy.testing import assert_allclose
 from problems import METHODS, assert_optimal, labels, raw, uneven_weights
 from sklearn import exceptions
@@ -14,6 +13,8 @@ from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validat
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
+
+from gdrs import GDClassifier, GDRegressor
 
 ESTIMATORS = [kind(method) for kind in (GDRegressor, GDClassifier) for method in METHODS]
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from gdrs import GDRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import assert_optimal, estimator, parameters, scattered, tame, targets
 from scipy import sparse
+
+from gdrs import GDRegressor
 
 RATES = [{"tol": 1e-14}, {"learning_rate": 0.02, "max_iter": 3, "tol": None}]
 

@@ -5,12 +5,13 @@ import itertools
 import numpy as np
 import pytest
 import reference
-from gdrs import GDRegressor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import LOSSES, METHODS, dense, estimator, loss_of, parameters, scattered, tame, targets, uneven_weights
 from scipy import sparse
+
+from gdrs import GDRegressor
 
 LAYOUTS = {
     "C": np.ascontiguousarray,

@@ -5,13 +5,14 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import gdrs
 import numpy as np
 import problems
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from streams import Case, cases, exact_predictions, margins, pickled, pieces, state
+
+import gdrs
 
 
 @pytest.fixture(autouse=True)

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from gdrs import GDRegressor
 from numpy.testing import assert_allclose
 from problems import assert_honest, assert_optimal, dense, estimator, gap, raw, scattered, targets, uneven_weights
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, lsqr
+
+from gdrs import GDRegressor
 
 may_stop_short = pytest.mark.filterwarnings("ignore::gdrs.ConvergenceWarning")
 

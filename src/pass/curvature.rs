@@ -83,7 +83,7 @@ impl Curvature {
                 // Each hand of rows gets buckets of its own.
                 let hands = rows.div_ceil(rows_per_bucket * BUCKETS);
                 let work = 3.0 * work + (matrices * hands * BUCKETS) as f64 * Detail::dense_gram_work(columns);
-                let plain = Sharding::contiguous(x, work, 4 * squares + BUCKETS * columns);
+                let plain = Sharding::contiguous(x, work, 2 * squares + BUCKETS * columns);
                 let hands = if hands > plain.shards { hands.next_multiple_of(plain.shards) } else { hands };
                 Sharding { shards: plain.shards.min(hands), hands, run: SKETCH_RUN, ..plain }
             }
