@@ -77,6 +77,6 @@ def loosest(solver: Callable[[float], Any], gap: Callable[[Any], float], first: 
     for step in range(16):
         tol = first * 0.1 ** (step / 2)
         start = time.perf_counter()
-        if gap(solver(tol)) <= 1e-8 or time.perf_counter() - start > 20:
+        if gap(solver(tol)) <= 1e-8 or time.perf_counter() - start > 15:
             break
     return lambda: solver(tol)

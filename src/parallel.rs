@@ -1,5 +1,6 @@
 //! Threads that live as long as one call, and keep its results independent of their number.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, mpsc};
 use std::thread::{self, ThreadId};
@@ -59,31 +60,65 @@ impl<'a> Team<'a> {
         (work / WORK_PER_THREAD) as usize
     }
 
-    /// Runs `prepare` for each task on up to `most_threads` threads, and `commit` for each in task order, one at a time.
-    ///
-    /// A thread commits what it prepared, so the data is still in its cache. This one shape is both an ordered sum
-    /// (prepare a shard's sums, add them) and a pipeline (gather the next rows while another thread steps).
-    pub fn in_order<S: Default>(
+    /// Runs each task on one of up to `most_threads` threads, and gives `add` the results in task order. A slow thread
+    /// holds the others up only once `most_threads` results are under way.
+    pub fn fold<T: Send>(
+        &self,
+        tasks: usize,
+        most_threads: usize,
+        run: impl Fn(usize) -> Result<T> + Sync,
+        add: impl FnMut(T) + Send,
+    ) -> Result<()> {
+        let (added, waiting) = (AtomicUsize::new(0), Mutex::new((BTreeMap::new(), add)));
+        self.share_out(tasks, most_threads, &added, |(), task| {
+            self.wait_until(|| task < added.load(Ordering::Acquire) + most_threads.max(1))?;
+            let result = run(task)?;
+            let (results, add) = &mut *waiting.lock().map_err(|_| Error::Abandoned)?;
+            results.insert(task, result);
+            while let Some(next) = results.remove(&added.load(Ordering::Relaxed)) {
+                add(next);
+                added.fetch_add(1, Ordering::Release);
+            }
+            Ok(())
+        })
+    }
+
+    /// Runs `prepare` for each task on up to `most_threads` threads, and `consume` for each in task order, one at a time.
+    /// A thread consumes what it prepared, so the data is still in its cache.
+    pub fn pipeline<S: Default>(
         &self,
         tasks: usize,
         most_threads: usize,
         prepare: impl Fn(&mut S, usize) -> Result<()> + Sync,
-        commit: impl FnMut(&mut S) -> Result<()> + Send,
+        consume: impl FnMut(&mut S) + Send,
     ) -> Result<()> {
-        let (next, turn, commit) = (AtomicUsize::new(0), AtomicUsize::new(0), Mutex::new(commit));
-        let first_error = Mutex::new(None);
+        let (turn, consume) = (AtomicUsize::new(0), Mutex::new(consume));
+        self.share_out(tasks, most_threads, &turn, |scratch, task| {
+            prepare(scratch, task)?;
+            self.wait_until(|| turn.load(Ordering::Acquire) == task)?;
+            consume.lock().map_err(|_| Error::Abandoned)?(scratch);
+            turn.store(task + 1, Ordering::Release);
+            Ok(())
+        })
+    }
+
+    /// Hands out the tasks in order, each thread keeping one `S`, until `finished` has counted them all.
+    fn share_out<S: Default>(
+        &self,
+        tasks: usize,
+        most_threads: usize,
+        finished: &AtomicUsize,
+        work: impl Fn(&mut S, usize) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (next, first_error) = (AtomicUsize::new(0), Mutex::new(None));
         let take_tasks = || {
-            let _guard = FailOnPanic(&self.failed);
-            let mut scratch = S::default();
+            let (_guard, mut scratch) = (FailOnPanic(&self.failed), S::default());
             loop {
                 let task = next.fetch_add(1, Ordering::Relaxed);
                 if task >= tasks {
                     return Ok(());
                 }
-                prepare(&mut scratch, task)?;
-                self.wait_until(|| turn.load(Ordering::Acquire) == task)?;
-                commit.lock().map_err(|_| Error::Abandoned)?(&mut scratch)?;
-                turn.store(task + 1, Ordering::Release);
+                work(&mut scratch, task)?;
                 self.checkpoint()?;
             }
         };
@@ -101,7 +136,7 @@ impl<'a> Team<'a> {
                     scope.spawn(|_| record(take_tasks()));
                 }
                 // The caller keeps listening for Ctrl-C while the helpers finish.
-                record(take_tasks().and_then(|()| self.wait_until(|| turn.load(Ordering::Acquire) == tasks)));
+                record(take_tasks().and_then(|()| self.wait_until(|| finished.load(Ordering::Acquire) == tasks)));
             }),
         }
         self.failed.store(false, Ordering::Relaxed);
@@ -167,20 +202,30 @@ impl Drop for FailOnPanic<'_> {
 mod tests {
     use super::*;
 
-    fn committed(threads: usize, prepare: impl Fn(usize) -> Result<()> + Sync) -> Result<Vec<usize>> {
-        let mut order = vec![];
-        let prepare = |slot: &mut usize, task| prepare(task).map(|()| *slot = task);
-        Team::new(Some(threads), &|| Ok(())).in_order(100, threads, prepare, |slot| {
-            order.push(*slot);
-            Ok(())
-        })?;
-        Ok(order)
+    /// The order in which 100 tasks end, which must be the same both ways.
+    fn committed(threads: usize, run: impl Fn(usize) -> Result<()> + Sync) -> Result<Vec<usize>> {
+        let (team, mut added, mut consumed) = (Team::new(Some(threads), &|| Ok(())), vec![], vec![]);
+        let folded = team.fold(100, threads, |task| run(task).map(|()| task), |task| added.push(task));
+        let piped = team.pipeline(
+            100,
+            threads,
+            |slot, task| run(task).map(|()| *slot = task),
+            |slot: &mut usize| consumed.push(*slot),
+        );
+        assert_eq!(format!("{folded:?}"), format!("{piped:?}"));
+        piped?;
+        assert_eq!(added, consumed);
+        Ok(added)
     }
 
     #[test]
-    fn commits_come_in_task_order() {
+    fn results_come_in_task_order() {
+        let uneven = |task: usize| {
+            thread::sleep(Duration::from_micros(task as u64 % 3 * 100));
+            Ok(())
+        };
         for threads in [1, 2, 7] {
-            assert_eq!(committed(threads, |_| Ok(())).unwrap(), (0..100).collect::<Vec<_>>());
+            assert_eq!(committed(threads, uneven).unwrap(), (0..100).collect::<Vec<_>>());
         }
     }
 

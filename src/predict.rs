@@ -41,7 +41,8 @@ struct Room {
 /// Fills `out` row by row.
 pub fn predict(x: &Matrix, theta: &Theta, output: Output, out: &mut [f64], team: &Team) -> Result<()> {
     let (outputs, width, origin) = (theta.outputs(), output.width(theta.outputs()), Centre::origin());
-    let predict_run = |room: &mut Room, start: usize, out: &mut [f64]| {
+    let predict_run = |start: usize, out: &mut [f64]| {
+        let mut room = Room::default();
         let (run, tile_rows) = (start..start + out.len() / width, x.rows_holding(TILE_VALUES));
         for_each_tile(x, run, Reading::linear(&origin), tile_rows, &mut room.tile, team, |rows, tile| {
             let (count, out) = (rows.len(), &mut out[(rows.start - start) * width..][..rows.len() * width]);
@@ -74,13 +75,12 @@ pub fn predict(x: &Matrix, theta: &Theta, output: Output, out: &mut [f64], team:
 
     let threads = Team::useful_threads(x.work() * outputs as f64);
     if threads < 2 {
-        return predict_run(&mut Room::default(), 0, out);
+        return predict_run(0, out);
     }
     let run = x.rows().div_ceil(threads.min(256)).next_multiple_of(8);
     let pieces: Vec<Mutex<&mut [f64]>> = out.chunks_mut(run * width).map(Mutex::new).collect();
-    let predict_piece =
-        |room: &mut Room, index: usize| predict_run(room, index * run, &mut pieces[index].lock().expect("one user"));
-    team.in_order(pieces.len(), threads, predict_piece, |_| Ok(()))
+    let predict_piece = |index: usize| predict_run(index * run, &mut pieces[index].lock().expect("one user"));
+    team.fold(pieces.len(), threads, predict_piece, |()| {})
 }
 
 #[inline(always)]

@@ -67,11 +67,7 @@ impl Feed<'_> {
             };
             // The steps are serial, so a few threads are enough to keep them supplied.
             let threads = Team::useful_threads(2.0 * block.x.work() + (rows * prepared_width) as f64).min(8);
-            let consume_chunk = |(_, chunk): &mut (Vec<usize>, S)| {
-                consume(chunk);
-                Ok(())
-            };
-            team.in_order(rows.div_ceil(chunk_rows), threads, prepare_chunk, consume_chunk)
+            team.pipeline(rows.div_ceil(chunk_rows), threads, prepare_chunk, |(_, chunk)| consume(chunk))
                 .map_err(|error| block.first_fault(error))
         })
     }

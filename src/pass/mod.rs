@@ -141,14 +141,8 @@ pub fn for_each_tile(
 /// Runs a pass over one block. `None` if it has no rows.
 pub fn over_block<P: Pass>(pass: &P, block: &Block, team: &Team) -> Result<Option<P::Sums>> {
     let (sharding, mut total) = (pass.sharding(block.x), None);
-    let sum_shard = |sums: &mut Option<P::Sums>, index| {
-        pass.sum(&Shard { block, team, index, sharding }).map(|found| *sums = Some(found))
-    };
-    let add_shard = |sums: &mut Option<P::Sums>| {
-        sums.take().into_iter().for_each(|sums| sums.add_to(&mut total));
-        Ok(())
-    };
-    team.in_order(sharding.shards, sharding.most_threads, sum_shard, add_shard)
+    let sum_shard = |index| pass.sum(&Shard { block, team, index, sharding });
+    team.fold(sharding.shards, sharding.most_threads, sum_shard, |sums| sums.add_to(&mut total))
         .map_err(|error| block.first_fault(error))?;
     Ok(total)
 }
