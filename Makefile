@@ -16,6 +16,7 @@ test: build $(VENV)/.test $(VENV)/.extras lint
 	$(BIN)/pytest -q
 
 lint: $(VENV)/.test $(VENV)/.extras
+	@(cargo fmt --version && cargo clippy --version) >/dev/null 2>&1 || rustup component add rustfmt clippy
 	cargo fmt --check
 	PYO3_PYTHON=$(abspath $(BIN))/python cargo clippy --all-targets --all-features -- -D warnings
 	$(BIN)/ruff format --check

@@ -69,9 +69,7 @@ def logistic() -> None:
 def softmax() -> None:
     X, y = raw_classes(200_000, 100, 10)
     # `lbfgs` is far slower on correlated columns, and is left out.
-    solvers = {
-        f"`StandardScaler` + `{name}`": behind_scaler(X, y, name) for name in ["newton-cholesky", "newton-cg"]
-    }
+    solvers = {f"`StandardScaler` + `{name}`": behind_scaler(X, y, name) for name in ["newton-cholesky", "newton-cg"]}
     compare("Softmax, 10 classes", GDClassifier(), X, y, log_loss(X, y, X.std(axis=0)), solvers)
 
 

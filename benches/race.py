@@ -72,11 +72,13 @@ def race(
     return ratio
 
 
-def loosest(solver: Callable[[float], Any], gap: Callable[[Any], float], first: float = 1e-3) -> Contender:
-    """`solver` at the loosest tolerance that reaches a gap of 1e-8. That is a favour, since users do not know it."""
-    for step in range(16):
-        tol = first * 0.1 ** (step / 2)
+def loosest(solver: Callable[[float], Any], gap: Callable[[Any], float], tol: float = 1e-3) -> Contender:
+    """`solver` at about the loosest tolerance that reaches a gap of 1e-8: a favour, since users do not know it."""
+    for _ in range(8):
         start = time.perf_counter()
-        if gap(solver(tol)) <= 1e-8 or time.perf_counter() - start > 15:
+        found = gap(solver(tol))
+        if found <= 1e-8 or time.perf_counter() - start > 15:
             break
+        # The gap goes roughly with the square of the tolerance.
+        tol *= min(max((1e-8 / found) ** 0.5, 0.03), 0.3)
     return lambda: solver(tol)

@@ -392,3 +392,13 @@ def test_a_copy_does_not_learn_what_its_original_does():
     before, twin = state(model), copy.copy(model)
     model.partial_fit(X, -y)
     assert state(twin) == before != state(model)
+
+
+@pytest.mark.parametrize("columns", [3, 600])
+def test_coefficients_that_would_overflow_the_update_are_refused(columns):
+    X, y = problems.raw(20, columns)
+    model = gdrs.GDRegressor().partial_fit(X, y)
+    model.coef_ = np.full(columns, 1e300)
+    with pytest.raises(ValueError, match="row 0 is too large"):
+        model.partial_fit(X, y)
+    assert_array_equal(model.coef_, 1e300)

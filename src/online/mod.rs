@@ -18,7 +18,7 @@ use crate::pass::{Source, TILE_VALUES, for_each_tile};
 use crate::penalty::{Nonzeros, Ridge};
 use crate::precondition::is_narrow;
 use crate::settings::{FixedRate, Settings};
-use crate::simd::dispatch;
+use crate::simd::{LANES, dispatch};
 use crate::theta::Theta;
 use adaptive::Adaptive;
 use newton::Newton;
@@ -113,29 +113,32 @@ impl Lesson<'_> {
     }
 
     /// Everything that could stop a call half-way is refused here, so that a small call can update the model in place.
-    fn check(&self) -> Result<()> {
+    fn check(&self, theta: &Theta) -> Result<()> {
         const LARGEST: f64 = 1e120;
-        let block = self.block;
+        let (block, mut margins) = (self.block, [0.0; TILE_VALUES / LANES]);
         self.for_each_tile(|rows, tile| {
+            let (margins, mut suspects) = (&mut margins[..rows.len()], vec![]);
             // A squared norm is NaN or too large whenever one of its entries is.
-            let is_fine = |i: usize, norm: f64| {
-                norm <= LARGEST * LARGEST
-                    && block.y[rows.start + i].abs() <= LARGEST
-                    && block.weight(rows.start + i) <= 1e50
-            };
-            let mut suspects = vec![];
-            dispatch!(cpu => for i in 0..rows.len() {
-                if !is_fine(i, tile.squared_norm(cpu, i)) {
-                    suspects.push(rows.start + i);
+            let is_fine = |row: usize, norm: f64| norm <= LARGEST * LARGEST && block.y[row].abs() <= LARGEST && block.weight(row) <= 1e50;
+            dispatch!(cpu => {
+                for k in 0..theta.outputs() {
+                    tile.margins(cpu, theta.padded(k), theta.intercept(k), margins);
+                    let is_wild = |margin: &f64| margin.is_nan() || margin.abs() > 1e10 * LARGEST;
+                    suspects.extend(rows.clone().zip(&*margins).filter(|(_, margin)| is_wild(margin)).map(|(row, _)| row));
+                }
+                for (i, row) in rows.clone().enumerate() {
+                    if !is_fine(row, tile.squared_norm(cpu, i)) {
+                        suspects.push(row);
+                    }
                 }
             });
             if suspects.is_empty() {
                 return Ok(());
             }
             block.check_finite(rows.clone())?;
-            suspects.into_iter().find(|&row| block.weight(row) > 0.0).map_or(Ok(()), |row| {
+            suspects.into_iter().filter(|&row| block.weight(row) > 0.0).min().map_or(Ok(()), |row| {
                 Err(Error::Invalid(format!(
-                    "row {row} is too large to learn online (a value over 1e120, or a weight over 1e50): rescale it"
+                    "row {row} is too large to learn online (a value over 1e120, a prediction over 1e130 or a weight over 1e50)"
                 )))
             })
         })
@@ -227,7 +230,7 @@ impl Model {
         self.check_settings(settings, loss)?;
         let lesson = Lesson { block, team, loss, settings, retention: retention(settings.half_life) };
         if settings.fixed_rate.is_none() || block.counted_rows < block.x.rows() {
-            lesson.check()?;
+            lesson.check(self.theta())?;
         }
         if block.counted_rows == 0 {
             return Ok(());
