@@ -26,14 +26,13 @@ def best_time(contender: Contender, budget: float = 0.4) -> tuple[float, Any]:
     """The best of at least three runs, or of two or one if they take seconds."""
     # The last contender's BLAS threads spin for a while, and would take a core from this one.
     time.sleep(0.2)
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
+    best, spent, runs = math.inf, 0.0, 0
+    while spent < (4 if runs < 3 else budget):
         start = time.perf_counter()
         answer = contender()
-        times.append(time.perf_counter() - start)
-        if sum(times) > 4:
-            break
-    return min(times), answer
+        seconds = time.perf_counter() - start
+        best, spent, runs = min(best, seconds), spent + seconds, runs + 1
+    return best, answer
 
 
 def race(
