@@ -63,8 +63,7 @@ impl Gauge {
         }
         let (survey, mut point) = Survey::take(objective, &plan.curvature, settings.l2.is_none())?;
         let mut gauge = Self { survey, parts: vec![], plan, upgrade, age: 0 };
-        let loss = if objective.loss.is_regression() { Loss::HalfSquared } else { objective.loss };
-        gauge.rebuild(objective, loss, &mut point)?;
+        gauge.rebuild(objective, Survey::loss(objective), &mut point)?;
         gauge.refuse_hidden_directions(objective)?;
         Ok((gauge, point))
     }

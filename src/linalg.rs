@@ -27,14 +27,11 @@ pub fn add_lower_product(mut sum: MatMut<f64>, lower: MatRef<f64>, right: MatRef
     }
 }
 
-pub fn set_product(result: MatMut<f64>, left: MatRef<f64>, right: MatRef<f64>) {
-    matmul::matmul(result, Accum::Replace, left, right, 1.0, Par::Seq);
-}
-
 pub fn times(matrix: MatRef<f64>, vector: &[f64]) -> Vec<f64> {
     let mut result = vec![0.0; matrix.nrows()];
     let vector = ColRef::from_slice(&vector[..matrix.ncols()]);
-    set_product(ColMut::from_slice_mut(&mut result).as_mat_mut(), matrix, vector.as_mat());
+    let out = ColMut::from_slice_mut(&mut result).as_mat_mut();
+    matmul::matmul(out, Accum::Replace, matrix, vector.as_mat(), 1.0, Par::Seq);
     result
 }
 

@@ -33,12 +33,17 @@ pub fn means_and_variances(moments: &Moments, columns: usize, centred: bool) -> 
 }
 
 impl Survey {
-    /// Evaluates the objective at zero, where every row and output has the same curvature (Huber's is taken as the
-    /// square's). Moves the origin if the sample misled, and settles `l2="auto"`.
+    /// The loss that the survey evaluates. Huber's curvature differs from row to row, so the square stands in for it.
+    pub fn loss(objective: &Objective) -> Loss {
+        if objective.loss.is_regression() { Loss::HalfSquared } else { objective.loss }
+    }
+
+    /// Evaluates [`Self::loss`] at zero, where every row and output has the same curvature. Moves the origin if the
+    /// sample misled, and settles `l2="auto"`.
     pub fn take(objective: &mut Objective, curvature: &Curvature, auto_l2: bool) -> Result<(Self, Point)> {
         const MOST_ATTEMPTS: usize = 3;
         let (columns, weight) = (objective.census.columns, objective.census.weight);
-        let loss = if objective.loss.is_regression() { Loss::HalfSquared } else { objective.loss };
+        let loss = Self::loss(objective);
         let mut attempt = 0;
         let (mut point, mean, mut variance) = loop {
             attempt += 1;
