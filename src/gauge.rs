@@ -3,12 +3,12 @@
 //! Nothing here watches the loss level off or the steps get small: both happen far from the optimum too.
 
 use crate::error::{Error, Result};
-use crate::linalg;
+use crate::gram::Precision;
 use crate::loss::Loss;
 use crate::objective::{Objective, Point};
 use crate::pass::{Curvature, Detail, Evaluate, Trial};
 use crate::penalty::soft_threshold;
-use crate::precondition::{LARGE_BATCH, NARROW, Plan, Preconditioner, Survey};
+use crate::precondition::{LARGE_BATCH, NARROW, NEGLIGIBLE, Plan, Preconditioner, Survey};
 use crate::settings::{Method, Settings};
 use crate::simd;
 use crate::theta::Theta;
@@ -17,6 +17,8 @@ use crate::theta::Theta;
 const FLATTEST: f64 = 1e-14;
 /// A matrix that costs no more passes than this is built at once.
 const CHEAP: f64 = 40.0;
+/// The diagonal gets no more epochs than this, if there is a matrix to be had.
+const MOST_EPOCHS: f64 = 300.0;
 
 pub struct Gauge {
     pub survey: Survey,
@@ -43,8 +45,8 @@ pub struct Gap {
 impl Gauge {
     /// Takes the survey, and returns the point where it was taken: zero, or for least squares the mean target.
     pub fn new(objective: &mut Objective, settings: &Settings) -> Result<(Self, Point)> {
-        let (mut plan, mut upgrade) = (Plan::diagonal(false), None);
-        if let Some(mut matrix) = Plan::matrix(objective, true) {
+        let (mut plan, mut upgrade) = (Plan::diagonal(), None);
+        if let Some(mut matrix) = Plan::matrix(objective, None) {
             let columns = objective.census.columns;
             let mut price = matrix.price;
             let whitens_rows =
@@ -54,7 +56,7 @@ impl Gauge {
                 let whitening = objective.census.entries as f64 * columns.min(objective.census.rows) as f64 / 9.0;
                 price = (price + 8.0 * whitening / objective.census.work) / 4.0;
             }
-            if columns <= NARROW || price <= CHEAP {
+            if columns <= NARROW || price <= CHEAP.max(fewest_diagonal_epochs(objective, settings)) {
                 plan = matrix;
             } else if objective.penalty.l1 == 0.0 {
                 matrix.price = price;
@@ -122,15 +124,16 @@ impl Gauge {
             match Preconditioner::new(
                 objective,
                 &self.survey,
-                self.detail(),
+                &self.plan.curvature,
                 &trial,
                 (!pooled).then_some(k),
                 &moments[k],
             )? {
                 Some(part) => self.parts.push(part),
                 None => {
-                    self.plan.curvature.detail = Detail::Exact;
-                    self.plan.price = Plan::matrix(objective, false).map_or(self.plan.price, |plan| plan.price);
+                    let finer = Plan::matrix(objective, Some(&self.plan.curvature));
+                    self.plan =
+                        finer.ok_or_else(|| Error::TooLarge("there is no memory left for the curvature".into()))?;
                     let curvature = Some(Curvature { pooled, ..self.plan.curvature.clone() });
                     moments = objective.run(Evaluate { trial: trial(), curvature, count_nonzeros: false })?.moments;
                     self.parts.clear();
@@ -169,7 +172,6 @@ impl Gauge {
 
     /// Buys the matrix once the diagonal has cost as much, or earlier if at its present pace it clearly will.
     fn upgrade_if_slow(&mut self, gap: Gap, tol: f64) -> bool {
-        const MOST_EPOCHS: f64 = 300.0;
         let Some((plan, lowest)) = &mut self.upgrade else { return false };
         lowest.push(lowest.last().map_or(gap.estimate, |last| last.min(gap.estimate)));
         let (epochs, half) = (lowest.len() as f64, lowest.len() / 2);
@@ -184,22 +186,16 @@ impl Gauge {
         is_slow
     }
 
-    /// How far a step by `P^-1 g` can be from Newton's, as a share of its length, if `P` is the exact Hessian and its
-    /// Cholesky factor sufficed: the rounding in its sums, magnified by its condition.
+    /// How far a step by `P^-1 g` can be from Newton's, as a share of its length, if `P` is the exact Hessian: the
+    /// rounding in its sums, magnified by its condition.
     pub fn newton_error(&self, objective: &Objective) -> Option<f64> {
+        /// The weakest curvature is an estimate that errs high.
+        const MARGIN: f64 = 10.0;
         let part = self.part(0);
-        let basis = &part.basis.as_ref().filter(|basis| basis.is_triangular && self.detail() == Detail::Exact)?.basis;
-        let (mut size, mut inverse_size) = (0.0, 0.0);
-        for (j, scale) in part.scale.iter().enumerate() {
-            size += 1.0 + part.mass * (part.mean[j] * scale).powi(2);
-            inverse_size += basis
-                .col_as_slice(j)
-                .iter()
-                .zip(&part.scale)
-                .map(|(value, scale)| (value / scale).powi(2))
-                .sum::<f64>();
-        }
-        Some(f64::EPSILON * (objective.census.rows as f64 * size).sqrt() * inverse_size)
+        let weakest = part.basis.as_ref().filter(|_| self.plan.curvature.is_exact())?.weakest_curvature();
+        let size: f64 =
+            part.scale.iter().zip(&part.mean).map(|(scale, mean)| 1.0 + part.mass * (mean * scale).powi(2)).sum();
+        Some(MARGIN * f64::EPSILON * (objective.census.rows as f64 * size).sqrt() / weakest)
     }
 
     /// How many times too low the estimate can be.
@@ -214,7 +210,9 @@ impl Gauge {
             let buckets = (objective.census.counted_rows / rows_per_bucket) as f64;
             of_sketch = 1.2 * (1.0 + 2.0 * (objective.census.columns as f64 / buckets).sqrt()).powi(2);
         }
+        let of_rounding = if self.plan.curvature.precision == Precision::Single { 1.5 } else { 1.0 };
         of_sketch
+            * of_rounding
             * match objective.loss {
                 Loss::HalfSquared => 1.0,
                 Loss::Logistic => 2.0,
@@ -227,7 +225,7 @@ impl Gauge {
     }
 
     pub fn gap(&self, objective: &Objective, point: &Point) -> Gap {
-        let (penalty, theta, has_ridge) = (&objective.penalty, &point.theta, objective.penalty.largest_l2() > 0.0);
+        let (penalty, theta) = (&objective.penalty, &point.theta);
         let (mut estimate, mut cautious, mut signal) = (0.0, 0.0, 0.0);
         // By convexity `f - f* <= slope . (w - w*)`, and L1 keeps the sum of `|w - w*|` within this reach.
         let (reach, mut within_reach_of_l1) =
@@ -249,7 +247,7 @@ impl Gauge {
                 signal += if coef[j] == 0.0 { 0.0 } else { coef[j].abs() * self.survey.variance[j].sqrt() };
             }
             let of_coef = part.basis.as_ref().map_or(by_diagonal, |basis| {
-                let whitened = linalg::times(basis.basis.transpose(), &slopes);
+                let whitened = basis.whiten(&slopes);
                 // No direction curves more than all columns together, whatever the basis left out.
                 let within_reach = (0.5 * simd::dot(&whitened, &whitened)).max(by_diagonal / coef.len() as f64);
                 within_reach + basis.outside_rows(&slopes).map_or(0.0, |(_, gain)| gain)
@@ -272,7 +270,10 @@ impl Gauge {
             (best, baseline) = (best.min(delta * delta), baseline.min(delta * (2.0 * baseline).sqrt()));
         }
         // An exact fit has `f* = 0`, so `f*` gets a floor. It is highest where a negligible ridge is rounded to none.
-        let least_share = if has_ridge && self.detail() == Detail::Rows { 1e-9 } else { 1e-20 };
+        let is_negligible =
+            |(j, variance): (usize, &f64)| penalty.l2(j) > 0.0 && 1e-3 * NEGLIGIBLE * penalty.l2(j) < *variance;
+        let is_rounded = self.detail() == Detail::Rows && self.survey.variance.iter().enumerate().any(is_negligible);
+        let least_share = if is_rounded { 1e-9 } else { 1e-20 };
         let floor = (4e8 * noise).max(least_share * baseline).min(1e-9 * baseline);
         let relative = |excess: f64| match excess / (best + floor) {
             _ if excess == 0.0 => 0.0,
@@ -283,6 +284,13 @@ impl Gauge {
         let bound = if point.value.is_finite() && estimate.is_finite() { relative(capped) } else { f64::INFINITY };
         Gap { estimate, bound, uncapped: relative(uncapped) }
     }
+}
+
+/// With no penalty, the diagonal has to shrink its estimate by [`FLATTEST`] times `tol`, about e^50. Even on independent
+/// columns, an epoch shrinks it only by the ratio of the shorter side of `X` to the longer.
+fn fewest_diagonal_epochs(objective: &Objective, settings: &Settings) -> f64 {
+    let aspect = objective.census.counted_rows as f64 / objective.census.columns as f64;
+    if settings.l2 == Some(0.0) && settings.l1 == 0.0 { (50.0 / aspect.ln().abs()).min(MOST_EPOCHS) } else { 0.0 }
 }
 
 /// The slope of the objective along one coefficient, L1 included: zero where the penalty holds it at zero.

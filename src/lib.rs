@@ -15,6 +15,7 @@
 //! | [`parallel`] | Threads, ordered sums, Ctrl-C |
 //! | [`theta`] | The coefficients and intercepts |
 //! | [`data`] | Borrowed rows, dense or sparse, and the kernels over them |
+//! | [`gram`], [`cholesky`] | `X' X`, and its factor |
 //! | [`loss`], [`penalty`], [`settings`] | What is minimised, and how |
 //! | [`pass`] | One visit of the rows, giving sums that add: over threads, blocks or machines |
 //! | [`predict`] | A model applied to rows |
@@ -25,10 +26,12 @@
 //! | [`online`] | The state behind `partial_fit` |
 //! | `python` | The binding, behind the Cargo feature of that name |
 
+pub mod cholesky;
 pub mod data;
 pub mod descent;
 pub mod error;
 pub mod gauge;
+pub mod gram;
 pub mod linalg;
 pub mod loss;
 pub mod objective;

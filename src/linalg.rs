@@ -1,9 +1,6 @@
 //! The few dense matrix operations that the solvers need, on one thread.
 
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::cholesky::{llt, llt_pivoting};
-use faer::linalg::matmul::{self, triangular, triangular::BlockStructure};
-use faer::linalg::triangular_inverse::invert_lower_triangular;
+use faer::linalg::matmul;
 use faer::{Accum, ColMut, ColRef, Par};
 
 pub use faer::{Mat, MatMut, MatRef};
@@ -35,10 +32,21 @@ pub fn times(matrix: MatRef<f64>, vector: &[f64]) -> Vec<f64> {
     result
 }
 
-/// Adds `rows' rows` to the lower triangle of `gram`.
-pub fn add_gram(gram: MatMut<f64>, rows: MatRef<f64>) {
-    let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
-    triangular::matmul(gram, lower, Accum::Add, rows.transpose(), full, rows, full, 1.0, Par::Seq);
+pub fn scale_rows(matrix: &mut Mat<f64>, factors: &[f64]) {
+    for l in 0..matrix.ncols() {
+        matrix.col_as_slice_mut(l).iter_mut().zip(factors).for_each(|(value, factor)| *value *= factor);
+    }
+}
+
+/// Each column of a square, from the diagonal down.
+pub fn lower_columns(matrix: MatMut<'_, f64>) -> Vec<&mut [f64]> {
+    matrix.col_iter_mut().enumerate().map(|(j, column)| &mut column_mut(column.as_mat_mut(), 0)[j..]).collect()
+}
+
+/// The first `count` rows, or all if there are fewer, and the rest.
+pub fn split_rows(matrix: MatMut<'_, f64>, count: usize) -> (MatMut<'_, f64>, MatMut<'_, f64>) {
+    let count = count.min(matrix.nrows());
+    matrix.split_at_row_mut(count)
 }
 
 /// Copies the lower triangle over the upper.
@@ -52,48 +60,6 @@ pub fn mirror(matrix: &mut Mat<f64>) {
             }
         }
     }
-}
-
-/// Replaces the lower triangle with its Cholesky factor, and says whether the matrix was positive definite.
-pub fn cholesky(matrix: MatMut<f64>) -> bool {
-    let size = matrix.nrows();
-    let mut scratch = MemBuffer::new(llt::factor::cholesky_in_place_scratch::<f64>(size, Par::Seq, Default::default()));
-    let stack = MemStack::new(&mut scratch);
-    llt::factor::cholesky_in_place(matrix, Default::default(), Par::Seq, stack, Default::default()).is_ok()
-}
-
-/// Cholesky that takes the largest pivot left until none exceeds `smallest`. Returns their order and their number.
-pub fn pivoted_cholesky(matrix: &mut Mat<f64>, smallest: f64) -> (Vec<usize>, usize) {
-    let size = matrix.nrows();
-    let (mut order, mut inverse_order): (Vec<usize>, _) = ((0..size).collect(), vec![0; size]);
-    (0..size).for_each(|j| matrix[(j, j)] = matrix[(j, j)].max(0.0));
-    if (0..size).all(|j| matrix[(j, j)] <= smallest) {
-        return (order, 0);
-    }
-    let need = llt_pivoting::factor::cholesky_in_place_scratch::<usize, f64>(size, Par::Seq, Default::default());
-    let outcome = llt_pivoting::factor::cholesky_in_place(
-        matrix.as_mut(),
-        &mut order,
-        &mut inverse_order,
-        Par::Seq,
-        MemStack::new(&mut MemBuffer::new(need)),
-        Default::default(),
-    );
-    let rank = outcome.map_or(0, |(info, _)| info.rank);
-    (order, (0..rank).take_while(|&j| matrix[(j, j)].powi(2) > smallest).count())
-}
-
-/// The transposed inverse of a lower triangle: for a Cholesky factor of `H`, a `B` with `B' H B = I`.
-pub fn inverse_transposed(lower: MatRef<f64>) -> Mat<f64> {
-    let mut upper = Mat::zeros(lower.nrows(), lower.nrows());
-    invert_lower_triangular(upper.as_mut().transpose_mut(), lower, Par::Seq);
-    upper
-}
-
-/// Solves `L L' x = vector` in place.
-pub fn cholesky_solve(lower: MatRef<f64>, vector: &mut [f64]) {
-    lower.solve_lower_triangular_in_place(ColMut::from_slice_mut(vector));
-    lower.transpose().solve_upper_triangular_in_place(ColMut::from_slice_mut(vector));
 }
 
 #[inline(always)]

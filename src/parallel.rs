@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock, mpsc};
+use std::sync::{LazyLock, Mutex, OnceLock, mpsc};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
@@ -30,14 +30,21 @@ pub struct Team<'a> {
 
 /// `OMP_NUM_THREADS`, which joblib and Dask set in their workers to prevent oversubscription, or else every core.
 fn default_threads() -> usize {
+    /// Counting them reads several files.
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
     let limit = std::env::var("OMP_NUM_THREADS").ok().and_then(|text| text.split(',').next()?.trim().parse().ok());
-    limit.filter(|&limit| limit > 0).unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from))
+    limit.filter(|&limit| limit > 0).unwrap_or_else(|| *CORES)
 }
 
 impl<'a> Team<'a> {
     pub fn new(threads: Option<usize>, interrupt: Interrupt<'a>) -> Self {
         let (helpers, last_poll, failed) = Default::default();
         Self { threads, helpers, caller: thread::current().id(), interrupt, last_poll, failed }
+    }
+
+    /// For work that is brief, or is one thread's share already.
+    pub fn alone() -> Self {
+        Self::new(Some(1), &|| Ok(()))
     }
 
     /// Long loops call this every millisecond or so, on any thread, to learn that they should stop.
@@ -69,6 +76,9 @@ impl<'a> Team<'a> {
         run: impl Fn(usize) -> Result<T> + Sync,
         add: impl FnMut(T) + Send,
     ) -> Result<()> {
+        if tasks == 1 {
+            return run(0).map(add);
+        }
         let (added, waiting) = (AtomicUsize::new(0), Mutex::new((BTreeMap::new(), add)));
         self.share_out(tasks, most_threads, &added, |(), task| {
             self.wait_until(|| task < added.load(Ordering::Acquire) + most_threads.max(1))?;
@@ -79,6 +89,22 @@ impl<'a> Team<'a> {
                 add(next);
                 added.fetch_add(1, Ordering::Release);
             }
+            Ok(())
+        })
+    }
+
+    /// Runs `run` on each piece, in any order. Together they cost `work`.
+    pub fn each<T: Send>(&self, pieces: impl IntoIterator<Item = T>, work: f64, run: impl Fn(T) + Sync) -> Result<()> {
+        let threads = Self::useful_threads(work);
+        if threads < 2 {
+            pieces.into_iter().for_each(run);
+            return Ok(());
+        }
+        let (pieces, finished) =
+            (pieces.into_iter().map(|piece| Mutex::new(Some(piece))).collect::<Vec<_>>(), AtomicUsize::new(0));
+        self.share_out(pieces.len(), threads, &finished, |(), task| {
+            run(pieces[task].lock().expect("one user").take().expect("each task comes once"));
+            finished.fetch_add(1, Ordering::Release);
             Ok(())
         })
     }

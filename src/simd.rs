@@ -4,7 +4,7 @@
 //! Whatever a kernel calls must be `#[inline(always)]`, or it is compiled for the baseline CPU.
 
 use aligned_vec::{AVec, ConstAlign};
-use fearless_simd::{Level, Select, SimdMask, f64x4, f64x8, mask64x8};
+use fearless_simd::{Level, Select, SimdMask, SimdNarrow, SimdSplit, f32x16, f64x4, f64x8, mask64x8};
 
 pub use fearless_simd::{Simd as Cpu, SimdBase, SimdFloat};
 
@@ -29,6 +29,41 @@ pub fn level() -> Level {
         return level;
     }
     Level::new()
+}
+
+/// Whether [`Lanes`] are one register, of which there are then 32.
+#[inline(always)]
+pub fn has_wide_registers<C: Cpu>() -> bool {
+    C::f64s::LEN == LANES
+}
+
+/// A precision to multiply in. Its vectors are as large as [`Lanes`].
+pub trait Real: fearless_simd::SimdFloatElement + bytemuck::Pod + Send + Sync {
+    const LANES: usize = size_of::<[f64; LANES]>() / size_of::<Self>();
+    type Vector<C: Cpu>: SimdFloat<C, Element = Self>;
+
+    /// Single precision takes values up to 1.
+    fn store<C: Cpu>(lanes: Lanes<C>, out: &mut [Self; LANES]);
+}
+
+impl Real for f64 {
+    type Vector<C: Cpu> = Lanes<C>;
+
+    #[inline(always)]
+    fn store<C: Cpu>(lanes: Lanes<C>, out: &mut [Self; LANES]) {
+        lanes.store_array(out);
+    }
+}
+
+impl Real for f32 {
+    type Vector<C: Cpu> = f32x16<C>;
+
+    #[inline(always)]
+    fn store<C: Cpu>(lanes: Lanes<C>, out: &mut [Self; LANES]) {
+        // Values under 1e-17 round to zero, since their products would be subnormal, and slow.
+        let (low, high) = ((lanes + 0.125) - 0.125).split();
+        low.narrow(high).store_array(out);
+    }
 }
 
 pub fn zeros(len: usize) -> Buffer {
@@ -92,6 +127,12 @@ impl<C: Cpu> Tail<C> {
     }
 }
 
+/// A bit for each lane that is not zero.
+#[inline(always)]
+pub fn nonzero_lanes<C: Cpu>(cpu: C, lanes: Lanes<C>) -> u64 {
+    lanes.simd_eq(splat(cpu, 0.0)).to_bitmask() ^ 0xff
+}
+
 /// The totals of four vectors, in a third of the shuffles that four separate totals take.
 #[inline(always)]
 pub fn totals<C: Cpu>([a, b, c, d]: [Lanes<C>; 4]) -> [f64; 4] {
@@ -113,6 +154,19 @@ pub fn transpose<C: Cpu>(mut square: [Lanes<C>; LANES]) -> [Lanes<C>; LANES] {
         }
     }
     square
+}
+
+/// Sorts each lane's values, by exchanging neighbours.
+#[inline(always)]
+pub fn sort_lanes<C: Cpu, const N: usize>(values: &mut [Lanes<C>; N]) {
+    for _ in 0..N.div_ceil(2) {
+        for first in [0, 1] {
+            for pair in 0..(N - first) / 2 {
+                let i = first + 2 * pair;
+                (values[i], values[i + 1]) = (values[i].min(values[i + 1]), values[i].max(values[i + 1]));
+            }
+        }
+    }
 }
 
 /// Asks for the cache line at `address`, which need not be valid.
@@ -193,6 +247,13 @@ pub fn dot(a: &[f64], b: &[f64]) -> f64 {
 
 pub fn add_scaled(sum: &mut [f64], factor: f64, x: &[f64]) {
     dispatch!(cpu => add_scaled_on(cpu, sum, factor, x));
+}
+
+/// Makes each row of `out` a copy of `row`, which is padded.
+pub fn fill_rows(out: &mut [f64], row: &[f64]) {
+    dispatch!(cpu => for out in out.chunks_exact_mut(row.len()) {
+        lines_mut(out).iter_mut().zip(lines(row)).for_each(|(out, line)| load(cpu, line).store_array(out));
+    });
 }
 
 pub fn sum(values: &[f64]) -> f64 {

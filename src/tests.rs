@@ -46,7 +46,7 @@ fn assert_all_agree(rows: usize, columns: usize, settings: &Settings, learn: imp
     let weights: Vec<f64> = (0..rows as u64).map(|i| (hash(3, i) % 4) as f64).collect();
     let output = if settings.loss.is_regression() { Output::Margins } else { Output::Probabilities };
     assert_levels_agree(1e-8, || {
-        let (team, mut all) = (Team::new(Some(1), &|| Ok(())), vec![]);
+        let (team, mut all) = (Team::alone(), vec![]);
         in_every_storage(rows, columns, |x| {
             let model = learn(&Block::new(x, &y, Some(&weights)).unwrap(), &team);
             let mut out = vec![0.0; rows * output.width(settings.loss.outputs())];

@@ -5,9 +5,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gdrs._params import Checked
+from gdrs._progress import Observer
 from gdrs._rows import Rows
 
 _Floats = NDArray[np.float64]
+_Start = tuple[_Floats, list[float]] | None
+_Outcome = tuple[Model, list[float], float | None, str]
 
 __version__: str
 
@@ -36,16 +39,16 @@ class Model:
     @property
     def huber_delta(self) -> float | None: ...
 
-def fit(
-    settings: Settings,
-    start: tuple[_Floats, list[float]] | None,
-    observer: Callable[[float, float | None, _Floats, _Floats], bool] | None,
-    *,
-    rows: Rows | None = None,
-    open_blocks: Callable[[], Iterable[Rows]] | None = None,
-    ask_workers: Callable[[bytes], bytes] | None = None,
-) -> tuple[Model, list[float], float | None, str]: ...
+def fit_rows(rows: Rows, settings: Settings, start: _Start, observer: Observer | None) -> _Outcome: ...
+def fit_blocks(
+    open: Callable[[], Iterable[Rows]], settings: Settings, start: _Start, observer: Observer | None
+) -> _Outcome: ...
+def fit_on_workers(
+    ask: Callable[[bytes], bytes], settings: Settings, start: _Start, observer: Observer | None
+) -> _Outcome: ...
 def answer(request: bytes, rows: Rows, first_row: int, threads: int | None) -> bytes: ...
 def add_answers(tag: int, answers: list[bytes]) -> bytes: ...
 def aged_weights(weights: _Floats, half_life: float, later_rows: int) -> _Floats: ...
 def reads_in_place(array: NDArray[Any]) -> bool: ...
+def is_floats(array: object) -> bool: ...
+def is_block(x: object, y: object) -> bool: ...

@@ -16,14 +16,14 @@ from gdrs import _core, _rows
 from gdrs._fitted import ColumnLabels
 from gdrs._params import Checked
 from gdrs._rows import Floats
-from gdrs._sources import Block, Encoding, Summary, later_rows
+from gdrs._sources import Block, Encoding, Outcome, Summary, later_rows
 
 # How many partitions' sums one task adds.
 _FAN_IN = 8
 
 
 def is_lazy(collection: Any) -> bool:
-    return type(collection).__module__.startswith("dask")
+    return type(collection) is not np.ndarray and type(collection).__module__.startswith("dask")
 
 
 def _is_frame(collection: Any) -> bool:
@@ -85,7 +85,7 @@ class OnWorkers:
         self.known_summaries = list(self.dask.compute(*tasks))
         return self.known_summaries
 
-    def for_core(self, encoding: Encoding) -> dict[str, Any]:
+    def fit(self, encoding: Encoding, *job: Any) -> Outcome:
         delayed = self.dask.delayed
         later = later_rows(self.known_summaries) if self.known_summaries else [0] * len(self.xs)
         shared = delayed(_Opaque(encoding), traverse=False)
@@ -102,7 +102,7 @@ class OnWorkers:
             total: bytes = answers[0].compute(optimize_graph=False)
             return total
 
-        return {"ask_workers": ask_workers}
+        return _core.fit_on_workers(ask_workers, *job)
 
 
 class _Opaque:

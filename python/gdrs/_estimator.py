@@ -83,11 +83,13 @@ class Estimator(SklearnProtocol, FittedAttributes):
         return copy.deepcopy(self)
 
     def _checked(self) -> _params.Checked:
-        params = self._read_params(self)
-        # Checking takes longer than a small fit. Other seeds draw anew each time, and a dict cannot be a key.
-        if type(self.random_state) is int and set(map(type, params)) <= _PLAIN_TYPES:
+        # Checking takes longer than a small fit, so it is remembered. Other seeds draw anew each time.
+        if type(self.random_state) is int:
             kind: Any = type(self)
-            return _checked_plain(kind, *params)
+            try:
+                return _checked_once(kind, *self._read_params(self))
+            except TypeError:  # A parameter such as a dict cannot be a key.
+                pass
         return _params.check(self.get_params())
 
     def _encoding(self, source: Source, half_life: float | None) -> tuple[Encoding, Array | None, Floats | None]:
@@ -106,9 +108,10 @@ class Estimator(SklearnProtocol, FittedAttributes):
         observer = _progress.observer(callback, bool(self.verbose), self._shaped)
         encoding, classes, class_totals = self._encoding(source, checked.half_life)
         class_count = None if classes is None else len(classes)
-        start = _start(coef_init, intercept_init, source.columns, class_count, checked.fit_intercept)
-        settings = _core.Settings(checked, class_count)
-        model, loss_curve, gap, ending = _core.fit(settings, start, observer, **source.for_core(encoding))
+        start = None
+        if source.columns and not (coef_init is None and intercept_init is None):
+            start = _start(coef_init, intercept_init, source.columns, class_count, checked.fit_intercept)
+        model, loss_curve, gap, ending = source.fit(encoding, _settings(checked, class_count), start, observer)
         if gap is not None and ending not in ("converged", "requested"):
             warn(ConvergenceWarning, _progress.shortfall(checked, ending, len(loss_curve), gap))
         converged = None if gap is None else ending == "converged"
@@ -149,7 +152,7 @@ class Estimator(SklearnProtocol, FittedAttributes):
         _params.check_for_stream(checked)
         if fitted and fitted.fit_intercept != checked.fit_intercept:
             raise ValueError("fit_intercept cannot change once a model has learned rows: set it back, or call fit")
-        return Stream(params, _core.Settings(checked, class_count))
+        return Stream(params, _settings(checked, class_count))
 
     def _check_columns(self, fitted: Fitted, X: Any, columns: int) -> None:
         if fitted.labels:
@@ -185,11 +188,11 @@ class Estimator(SklearnProtocol, FittedAttributes):
         raise NotImplementedError
 
 
-_PLAIN_TYPES = {str, int, float, bool, type(None)}
+_settings = functools.lru_cache(maxsize=32)(_core.Settings)
 
 
 @functools.lru_cache(maxsize=32, typed=True)
-def _checked_plain(cls: type[Estimator], *params: Any) -> _params.Checked:
+def _checked_once(cls: type[Estimator], *params: Any) -> _params.Checked:
     return _params.check(dict(zip((field.name for field in dataclasses.fields(cls)), params, strict=False)))
 
 
@@ -198,10 +201,8 @@ def parameter_reader(cls: type[Estimator]) -> "operator.attrgetter[tuple[Any, ..
 
 
 def _start(
-    coef_init: Any, intercept_init: Any, columns: int | None, classes: int | None, fit_intercept: bool
-) -> tuple[Floats, list[float]] | None:
-    if columns is None or (coef_init is None and intercept_init is None):
-        return None
+    coef_init: Any, intercept_init: Any, columns: int, classes: int | None, fit_intercept: bool
+) -> tuple[Floats, list[float]]:
     outputs = classes if classes and classes > 2 else 1
     coef = (
         np.zeros(outputs * columns)

@@ -31,6 +31,8 @@ Observer = Callable[[float, float | None, Floats, Floats], bool]
 
 
 def observer(callback: Callback | None, verbose: bool, shaped: Callable[[Floats, Floats], Any]) -> Observer | None:
+    if callback is None and not verbose:
+        return None
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of one argument, not {callback!r}")
     epochs = itertools.count(1)
@@ -45,7 +47,7 @@ def observer(callback: Callback | None, verbose: bool, shaped: Callable[[Floats,
         answer = callback(EpochState(epoch, objective, gap, *shaped(coef, intercepts))) if callback else None
         return answer is True or answer is np.True_
 
-    return observe if callback is not None or verbose else None
+    return observe
 
 
 def shortfall(checked: Checked, ending: str, epochs: int, gap: float) -> str:

@@ -11,6 +11,8 @@ from gdrs._fitted import Fitted
 from gdrs._rows import Floats
 from gdrs._sources import Encoding, Source
 
+_AS_THEY_ARE = Encoding()
+
 
 @dataclasses.dataclass(eq=False, repr=False)
 class GDRegressor(Estimator):
@@ -67,7 +69,7 @@ class GDRegressor(Estimator):
             and stream.params == self._read_params(self)
             and fitted.model.learn(X if type(X) is np.ndarray else _rows.as_is(X), y, sample_weight, stream.settings)
         ):
-            self._partial_fit(X, y, sample_weight, Encoding())
+            self._partial_fit(X, y, sample_weight, _AS_THEY_ARE)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -98,8 +100,9 @@ class GDRegressor(Estimator):
         return coef[:], float(intercepts[0])
 
     def _encoding(self, source: Source, half_life: float | None) -> tuple[Encoding, None, None]:
-        if half_life is not None:
-            source.summaries(with_classes=False)
+        if half_life is None:
+            return _AS_THEY_ARE, None, None
+        source.summaries(with_classes=False)
         return Encoding(half_life=half_life), None, None
 
     def _start_from(self, coef: Floats) -> None:

@@ -11,6 +11,9 @@ from gdrs._fitted import ColumnLabels
 from gdrs._rows import Array, Floats, Matrix, Rows
 
 
+Outcome = tuple[_core.Model, list[float], float | None, str]
+
+
 class Summary(NamedTuple):
     """What has to be known of every block before the first pass, for a classifier or a half-life."""
 
@@ -26,6 +29,8 @@ class Block(NamedTuple):
 
     @classmethod
     def read(cls, X: Any, y: Any, sample_weight: Any = None, *, columns: int | None = None) -> "Block":
+        if sample_weight is None and type(X) is np.ndarray and _core.is_block(X, y):
+            return cls(X, y, None)
         x = _rows.matrix(X, columns)
         return cls(x, _rows.targets(y, x.shape[0]), _rows.weights(sample_weight, x.shape[0]))
 
@@ -49,7 +54,7 @@ class Encoding(NamedTuple):
         if self.half_life is not None:
             weights = _core.aged_weights(np.ones(len(y)) if weights is None else weights, self.half_life, later_rows)
         if self.classes is None:
-            return x, _rows.floats(y, "y"), weights
+            return x, y if _core.is_floats(y) else _rows.floats(y, "y"), weights
         codes = _labels.encode(y, self.classes, weights)
         if self.class_factors is not None:
             factors = self.class_factors[codes]
@@ -64,8 +69,8 @@ class Source(Protocol):
 
     def summaries(self, with_classes: bool) -> list[Summary]: ...
 
-    def for_core(self, encoding: Encoding) -> dict[str, Any]:
-        """The keyword argument that gives these rows to `_core.fit`."""
+    def fit(self, encoding: Encoding, *job: Any) -> Outcome:
+        """Calls the core's fit for this kind of source. `job` is the settings, the start and the observer."""
         ...
 
 
@@ -79,15 +84,15 @@ class InMemory:
     def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
         self.block = Block.read(X, y, sample_weight)
         self.columns: int | None = self.block.x.shape[1]
-        self.labels = ColumnLabels.of(X)
+        self.labels = None if self.block.x is X else ColumnLabels.of(X)
         if len(self.block.y) == 0:
             raise ValueError("X has 0 rows, and a fit needs at least 1")
 
     def summaries(self, with_classes: bool) -> list[Summary]:
         return [self.block.summary(with_classes)]
 
-    def for_core(self, encoding: Encoding) -> dict[str, Any]:
-        return {"rows": encoding.apply(self.block)}
+    def fit(self, encoding: Encoding, *job: Any) -> Outcome:
+        return _core.fit_rows(encoding.apply(self.block), *job)
 
 
 class InBlocks:
@@ -113,7 +118,7 @@ class InBlocks:
         self.summary = total
         return [total]
 
-    def for_core(self, encoding: Encoding) -> dict[str, Any]:
+    def fit(self, encoding: Encoding, *job: Any) -> Outcome:
         def open_encoded() -> Iterator[Rows]:
             rows, left = 0, self.summary.counted_rows if self.summary else 0
 
@@ -130,7 +135,7 @@ class InBlocks:
                     "each call must start anew and give the same rows"
                 )
 
-        return {"open_blocks": open_encoded}
+        return _core.fit_blocks(open_encoded, *job)
 
     def _read(self, use: Callable[[Block], Any]) -> Iterator[Any]:
         """Holds no block while the next one is being made."""

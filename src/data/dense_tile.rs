@@ -199,6 +199,7 @@ impl<'a> DenseTile<'a> {
         cpu: C,
         targets: impl Fn(usize) -> [(usize, f64); N],
         panel: &mut [f64],
+        width: usize,
     ) {
         #[inline(always)]
         fn put<C: Cpu, const REPLACE: bool>(cpu: C, x: Lanes<C>, factor: f64, out: &mut [f64; LANES]) {
@@ -213,9 +214,10 @@ impl<'a> DenseTile<'a> {
             for row in 0..self.rows {
                 let targets = targets(row);
                 for line in 0..full {
+                    simd::prefetch(self.address(row, line).wrapping_add(PREFETCH_DISTANCE));
                     let [x] = self.load(cpu, row, line, self.centre(cpu, line));
                     for (slot, factor) in targets {
-                        put::<C, REPLACE>(cpu, x, factor, &mut panel[slot * (full + 1) + line]);
+                        put::<C, REPLACE>(cpu, x, factor, &mut panel[slot * (width / LANES) + line]);
                     }
                 }
             }
@@ -225,13 +227,14 @@ impl<'a> DenseTile<'a> {
             let (tail, one) = if line == full { (tail, one) } else { (Tail::of(cpu, LANES), simd::splat(cpu, 0.0)) };
             let centre = self.centre(cpu, line);
             for row in 0..self.rows {
+                simd::prefetch(self.address(row, line).wrapping_add(2 * PREFETCH_DISTANCE));
                 let x = if line < self.lines() {
                     tail.keep(self.load::<C, 1>(cpu, row, line, centre)[0]) + one
                 } else {
                     one
                 };
                 for (slot, factor) in targets(row) {
-                    put::<C, REPLACE>(cpu, x, factor, &mut panel[slot * (full + 1) + line]);
+                    put::<C, REPLACE>(cpu, x, factor, &mut panel[slot * (width / LANES) + line]);
                 }
             }
         }
@@ -255,6 +258,27 @@ impl<'a> DenseTile<'a> {
             sum = x.mul_add(x, sum);
         }
         sum.reduce_sum()
+    }
+
+    /// Shows `visit` each column where the centred row is not zero, and its value there.
+    #[inline(always)]
+    pub(super) fn for_each_nonzero<C: Cpu>(self, cpu: C, row: usize, mut visit: impl FnMut(usize, f64)) {
+        let tail = Tail::of(cpu, self.columns);
+        // With a word of bits for 64 columns, the CPU mispredicts one loop's end and not eight.
+        for first in (0..self.lines()).step_by(LANES) {
+            let (mut bits, mut centred) = (0, [[0.0; LANES]; LANES]);
+            for (line, out) in (first..self.lines()).zip(&mut centred) {
+                simd::prefetch(self.address(row, line).wrapping_add(PREFETCH_DISTANCE));
+                let x = self.load_one(cpu, row, line, tail);
+                x.store_array(out);
+                bits |= simd::nonzero_lanes(cpu, x) << ((line - first) * LANES);
+            }
+            while bits != 0 {
+                let place = bits.trailing_zeros() as usize;
+                visit(first * LANES + place, centred.as_flattened()[place]);
+                bits &= bits - 1;
+            }
+        }
     }
 
     /// The centred rows as a matrix, copied into `room` if there is a centre to subtract.

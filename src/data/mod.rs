@@ -20,7 +20,7 @@ pub use dense_tile::DenseTile;
 pub use packed::Packed;
 pub use sparse::{Csr, Indices};
 pub use tile::{SparseRow, SparseTile, Tile};
-pub use values::Values;
+pub use values::{Number, Values};
 
 use crate::error::{Error, Result};
 use crate::simd::{self, Buffer};
@@ -204,6 +204,16 @@ impl<'a> Matrix<'a> {
         match self.storage {
             Storage::Dense(Dense::Columns(_)) => 128,
             _ => 1,
+        }
+    }
+
+    /// Where `rows` lie in memory, if that is one stretch.
+    pub fn addresses(&self, rows: Range<usize>) -> Range<usize> {
+        match self.storage {
+            Storage::Dense(Dense::Rows { values, stride }) if stride == self.columns => {
+                values.address(rows.start.min(self.rows) * stride)..values.address(rows.end.min(self.rows) * stride)
+            }
+            _ => 0..0,
         }
     }
 

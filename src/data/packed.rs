@@ -68,6 +68,22 @@ impl Packed {
         }
     }
 
+    /// `tile` as sparse rows, which dense ones become here.
+    pub fn as_sparse<'t>(&'t mut self, tile: Tile<'t>) -> Tile<'t> {
+        let Tile::Dense(tile) = tile else { return tile };
+        (self.rows, self.columns, self.sparse) = (tile.rows(), tile.columns(), true);
+        let out = &mut self.scratch.sparse.rows;
+        out.clear();
+        dispatch!(cpu => for i in 0..tile.rows() {
+            tile.for_each_nonzero(cpu, i, #[inline(always)] |j, value| {
+                out.indices.push(j as u32);
+                out.values.push(value);
+            });
+            out.starts.push(out.indices.len());
+        });
+        self.tile()
+    }
+
     pub fn tile(&self) -> Tile<'_> {
         if self.sparse {
             Tile::Sparse(self.scratch.sparse.rows.tile(self.columns))

@@ -134,18 +134,18 @@ impl<'a> Tile<'a> {
     }
 
     /// For each row `i` and each `(slot, factor)` in `targets(i)`, adds `factor * (x_i, 1)` to that row of `panel`, or
-    /// with `REPLACE` puts it there. The panel's rows are padded.
+    /// with `REPLACE` puts it there. The panel's rows are padded to `width`.
     #[inline(always)]
     pub fn scatter<C: Cpu, const N: usize, const REPLACE: bool>(
         self,
         cpu: C,
         targets: impl Fn(usize) -> [(usize, f64); N],
         panel: &mut [f64],
+        width: usize,
     ) {
         match self {
-            Self::Dense(tile) => tile.scatter::<C, N, REPLACE>(cpu, targets, panel),
+            Self::Dense(tile) => tile.scatter::<C, N, REPLACE>(cpu, targets, panel, width),
             Self::Sparse(tile) => {
-                let width = simd::padded(tile.columns + 1);
                 for (i, (slot, factor)) in (0..tile.rows()).flat_map(|i| targets(i).map(|target| (i, target))) {
                     let out = &mut panel[slot * width..][..width];
                     if REPLACE {
@@ -178,6 +178,18 @@ impl<'a> Tile<'a> {
                 let out = linalg::column_mut(out.as_mut(), i);
                 for (j, value) in tile.row(i).entries() {
                     simd::add_scaled_on(cpu, out, value, linalg::column(basis_by_row, j));
+                }
+            }),
+        }
+    }
+
+    /// Adds `factors_i x_i'` over the rows to `out`, where `factors_i` is column `i` of `factors`.
+    pub fn spread(self, factors: MatRef<f64>, mut out: MatMut<f64>, room: &mut Vec<f64>) {
+        match self {
+            Self::Dense(tile) => linalg::add_product(out, 1.0, factors, tile.matrix(room)),
+            Self::Sparse(tile) => dispatch!(cpu => for i in 0..tile.rows() {
+                for (j, value) in tile.row(i).entries() {
+                    simd::add_scaled_on(cpu, linalg::column_mut(out.as_mut(), j), value, linalg::column(factors, i));
                 }
             }),
         }

@@ -66,6 +66,10 @@ impl Values<'_> {
         typed!(self, values => values.len())
     }
 
+    pub fn address(self, position: usize) -> usize {
+        typed!(self, values => values.as_ptr().wrapping_add(position).addr())
+    }
+
     /// Writes the picked values to the start of `out`.
     #[inline(always)]
     pub fn read(self, pick: &Pick, out: &mut [f64]) {

@@ -171,7 +171,7 @@ impl Textbook {
         if let Some(tol) = settings.tol {
             test = Some((Gauge::new(objective, settings)?.0, tol));
         } else if settings.l2.is_none() {
-            Survey::take(objective, &Plan::diagonal(true).curvature, true)?;
+            Survey::take(objective, &Plan::diagonal().curvature, true)?;
         }
         let census = &objective.census;
         // Small steps cannot tell a poor start from a blow-up, and never see a bad cell in a weightless row.

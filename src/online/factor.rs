@@ -1,7 +1,10 @@
 //! A curvature matrix plus a diagonal prior, kept as `L D L'` so that adding a row or solving costs `columns^2`.
 
 use super::Field;
+use crate::cholesky;
+use crate::gram::{Gram, Precision};
 use crate::linalg::{self, Mat, MatMut, MatRef};
+use crate::parallel::Team;
 use crate::simd::{self, Buffer, Cpu, LANES, SimdBase, SimdFloat, Tail, dispatch};
 
 /// A column with less than this on the diagonal has not moved yet.
@@ -62,7 +65,7 @@ impl Factor {
 
     /// Adds `rows' rows`, in the plain form.
     pub fn add_rows(&mut self, rows: MatRef<f64>) {
-        linalg::add_gram(self.matrix(), rows);
+        Gram::new(Precision::Double).add(linalg::lower_columns(self.matrix()), 1.0, rows, &Team::alone()).unwrap();
     }
 
     /// Adds `weight * row row'` to the factors by square-root-free Givens rotations. `row` is padded, and used up.
@@ -97,7 +100,7 @@ impl Factor {
             let scaled = Mat::from_fn(size, size, |i, j| roots[j] * if i == j { 1.0 } else { matrix[(i, j)] });
             matrix.fill(0.0);
             (0..size).for_each(|j| matrix[(j, j)] = -prior[j]);
-            linalg::add_gram(matrix, scaled.transpose());
+            self.add_rows(scaled.transpose());
             self.is_factored = [0.0];
         }
     }
@@ -136,7 +139,7 @@ impl Factor {
             (0..size).for_each(|j| {
                 self.lower[j * width + j] = if diagonal[j] < NOTHING { 1.0 } else { diagonal[j] * (1.0 + padding) }
             });
-            if linalg::cholesky(self.matrix()) {
+            if cholesky::factorise(self.matrix(), &Team::alone()).unwrap() {
                 break;
             }
         }

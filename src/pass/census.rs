@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Additive, Pass, Shard, Sharding};
-use crate::data::{Block, Centre, Matrix, Pick, Reading, Scratch};
+use crate::data::{Block, Centre, Matrix, Pick, Reading, Scratch, Tile};
 use crate::error::Result;
+use crate::simd::{self, Cpu, LANES, Lanes, SimdBase, dispatch};
 
 const SAMPLE_ROWS: usize = 15;
 
@@ -33,7 +34,7 @@ pub struct Census {
 pub struct Sample {
     weight: f64,
     pub median_target: f64,
-    /// The columns that are not zero throughout the sample.
+    /// The columns that the sampled rows store.
     pub columns: Vec<Typical>,
 }
 
@@ -43,6 +44,8 @@ pub struct Typical {
     pub median: f64,
     /// The median distance from it, among the values that differ from it. Zero if none does.
     pub deviation: f64,
+    /// The share of the values that differ from it.
+    pub differing: f32,
 }
 
 impl Pass for TakeCensus {
@@ -100,27 +103,55 @@ fn evenly_spaced_rows(block: &Block) -> Vec<usize> {
     marks.map(reach).collect()
 }
 
-fn median(values: &mut [f64]) -> f64 {
-    if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by((values.len() - 1) / 2, f64::total_cmp).1 }
-}
-
 fn sample(block: &Block) -> Result<Sample> {
     let (rows, centre, mut scratch) = (evenly_spaced_rows(block), Centre::origin(), Scratch::default());
-    rows.iter().try_for_each(|&row| block.check_finite(row..row + 1))?;
     let tile = block.x.tile(Pick::Listed(&rows), Reading::distinct(&centre), &mut scratch)?;
-    let mut entries = vec![];
-    (0..rows.len()).for_each(|i| tile.for_each_entry(i, |j, value| entries.push((j, value))));
-    entries.sort_by_key(|entry| entry.0);
-    let describe = |entries: &[(usize, f64)]| {
-        let mut values = [0.0; SAMPLE_ROWS];
-        values.iter_mut().zip(entries).for_each(|(value, entry)| *value = entry.1);
-        let middle = median(&mut values);
-        let mut distances: Vec<f64> = values.iter().map(|value| (value - middle).abs()).filter(|&d| d > 0.0).collect();
-        Typical { column: entries[0].0, median: middle, deviation: median(&mut distances) }
+    let mut columns: Vec<usize> = match tile {
+        Tile::Dense(tile) => (0..tile.columns()).collect(),
+        Tile::Sparse(tile) => tile.indices().iter().map(|&j| j as usize).collect(),
     };
-    Ok(Sample {
-        weight: block.total_weight,
-        median_target: median(&mut rows.iter().map(|&row| block.y[row]).collect::<Vec<_>>()),
-        columns: entries.chunk_by(|a, b| a.0 == b.0).map(describe).collect(),
-    })
+    columns.sort_unstable();
+    columns.dedup();
+    // The stored columns, and last the targets.
+    let width = simd::padded(columns.len() + 1);
+    let mut table = vec![0.0; SAMPLE_ROWS * width];
+    for (i, out) in table.chunks_exact_mut(width).enumerate() {
+        match tile {
+            Tile::Dense(tile) => out[..columns.len()].copy_from_slice(tile.stored_row(i)),
+            Tile::Sparse(_) => tile.for_each_entry(i, |j, value| out[columns.partition_point(|&l| l < j)] = value),
+        }
+        out[columns.len()] = block.y[rows[i]];
+    }
+    if !simd::sum(&table).is_finite() {
+        rows.iter().try_for_each(|&row| block.check_finite(row..row + 1))?;
+    }
+    let mut typical = Vec::with_capacity(width);
+    dispatch!(cpu => for line in 0..width / LANES {
+        let mut values = [simd::splat(cpu, 0.0); SAMPLE_ROWS];
+        for i in 0..SAMPLE_ROWS {
+            values[i] = simd::load(cpu, &simd::lines(&table)[i * width / LANES + line]);
+        }
+        describe(values, &mut typical);
+    });
+    let median_target = typical[columns.len()].median;
+    typical.truncate(columns.len());
+    typical.iter_mut().zip(columns).for_each(|(typical, column)| typical.column = column);
+    Ok(Sample { weight: block.total_weight, median_target, columns: typical })
+}
+
+/// Describes the column in each lane.
+#[inline(always)]
+fn describe<C: Cpu>(mut values: [Lanes<C>; SAMPLE_ROWS], out: &mut Vec<Typical>) {
+    simd::sort_lanes(&mut values);
+    let median = values[SAMPLE_ROWS / 2];
+    for value in &mut values {
+        *value = (*value - median).abs();
+    }
+    simd::sort_lanes(&mut values);
+    for lane in 0..LANES {
+        let ties = values.iter().filter(|distance| distance[lane] == 0.0).count();
+        let (deviation, differing) =
+            (values[(ties + SAMPLE_ROWS - 1) / 2][lane], 1.0 - ties as f32 / SAMPLE_ROWS as f32);
+        out.push(Typical { column: 0, median: median[lane], deviation, differing });
+    }
 }

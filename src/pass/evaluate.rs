@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::curvature::{Collector, Curvature, Moments};
+use super::collector::Collector;
+use super::curvature::{Curvature, Moments};
 use super::{Additive, Pass, Shard, Sharding, TILE_VALUES};
 use crate::data::{Block, Centre, Matrix, Pick, Reading, Tile, Values};
 use crate::error::{Error, Result};
@@ -59,16 +60,21 @@ pub struct Linearised {
 }
 
 impl Linearised {
+    #[inline(always)]
+    fn read_targets(&mut self, origin: &Origin, block: &Block, pick: &Pick) {
+        self.targets.resize(pick.count(), 0.0);
+        if let Pick::Run(run) = pick {
+            block.prefetch_labels(run.end + run.len(), run.len());
+        }
+        Values::F64(block.y).read(pick, &mut self.targets);
+        self.targets.iter_mut().for_each(|target| *target -= origin.target);
+    }
+
     /// Returns the weighted sum of the loss.
     #[inline(always)]
     pub fn compute<C: Cpu>(&mut self, cpu: C, trial: &Trial, block: &Block, pick: &Pick, tile: Tile) -> Result<f64> {
         let (rows, theta) = (tile.rows(), &trial.theta);
-        self.targets.resize(rows, 0.0);
-        if let Pick::Run(run) = pick {
-            block.prefetch_labels(run.end + rows, rows);
-        }
-        Values::F64(block.y).read(pick, &mut self.targets);
-        self.targets.iter_mut().for_each(|target| *target -= trial.origin.target);
+        self.read_targets(&trial.origin, block, pick);
         self.margins.resize(theta.outputs() * rows, 0.0);
         for (k, margins) in self.margins.chunks_exact_mut(rows).enumerate() {
             tile.margins(cpu, theta.padded(k), theta.intercept(k), margins);
@@ -94,7 +100,7 @@ impl Linearised {
     /// Replaces the first output's curvatures with the mean over the outputs.
     #[inline(always)]
     pub fn pool_curvatures(&mut self) {
-        let (rows, outputs) = (self.targets.len(), self.margins.len() / self.targets.len());
+        let (rows, outputs) = (self.targets.len(), self.terms.curvatures.len() / self.targets.len());
         let (first, others) = self.terms.curvatures.split_at_mut(rows);
         if outputs > 1 {
             others.chunks_exact(rows).for_each(|other| first.iter_mut().zip(other).for_each(|(sum, h)| *sum += h));
@@ -159,24 +165,50 @@ impl Pass for Evaluate {
         let (block, theta, centre) = (shard.block, &self.trial.theta, &self.trial.origin.centre);
         let nonzero_weight = vec![0.0; if self.count_nonzeros { theta.columns() } else { 0 }];
         let mut sums = Sums { loss: 0.0, gradient: theta.zeros_like(), moments: vec![], nonzero_weight };
-        let mut collector = self.curvature.as_ref().map(|curvature| Collector::new(curvature, shard, theta.outputs()));
+        let with_targets = self.is_all_in_the_matrix();
+        let mut collector =
+            self.curvature.as_ref().map(|request| Collector::new(request, shard, theta.outputs(), with_targets));
         let reading = if collector.is_some() { Reading::distinct(centre) } else { Reading::linear(centre) };
         let mut rows_seen = Linearised::default();
         shard.for_each_tile(reading, block.x.rows_holding(TILE_VALUES), |rows, tile| {
+            let pick = Pick::Run(rows.clone());
             dispatch!(cpu => {
-                sums.loss += rows_seen.compute(cpu, &self.trial, block, &Pick::Run(rows.clone()), tile)?;
-                for (k, slopes) in rows_seen.terms.slopes.chunks_exact(tile.rows()).enumerate() {
-                    tile.add_gradient(cpu, slopes, &mut sums.gradient, k);
+                if with_targets {
+                    rows_seen.read_targets(&self.trial.origin, block, &pick);
+                    block.read_weights(&pick, 1.0, &mut rows_seen.terms.curvatures);
+                } else {
+                    sums.loss += rows_seen.compute(cpu, &self.trial, block, &pick, tile)?;
+                    for (k, slopes) in rows_seen.terms.slopes.chunks_exact(tile.rows()).enumerate() {
+                        tile.add_gradient(cpu, slopes, &mut sums.gradient, k);
+                    }
                 }
                 if self.count_nonzeros {
-                    block.read_weights(&Pick::Run(rows.clone()), 1.0, &mut rows_seen.weights);
+                    block.read_weights(&pick, 1.0, &mut rows_seen.weights);
                     tile.add_nonzero_weights(centre, &rows_seen.weights, &mut sums.nonzero_weight);
                 }
                 Ok::<_, Error>(())
             })?;
             collector.as_mut().map_or(Ok(()), |collector| collector.add(rows.start, tile, &mut rows_seen))
         })?;
-        sums.moments = collector.map_or(vec![], Collector::finish);
+        sums.moments = collector.map_or(Ok(vec![]), Collector::finish)?;
+        if with_targets {
+            let (matrix, last) = (&sums.moments[0].matrix, theta.columns() + 1);
+            sums.loss = 0.5 * matrix.column(last)[0];
+            (0..last).for_each(|j| sums.gradient.values_mut()[j] = -matrix.column(j)[last - j]);
+            if !(sums.loss.is_finite() && sums.gradient.is_finite()) {
+                shard.runs().try_for_each(|rows| block.check_finite(rows))?;
+            }
+        }
         Ok(sums)
+    }
+}
+
+impl Evaluate {
+    /// At zero, the squared loss and its gradient are the products of the targets with themselves and with the columns.
+    /// One more column of an exact Gram matrix holds them.
+    fn is_all_in_the_matrix(&self) -> bool {
+        self.curvature.as_ref().is_some_and(|request| request.is_exact() && request.columns.is_none())
+            && self.trial.loss == Loss::HalfSquared
+            && self.trial.theta.values().iter().all(|&value| value == 0.0)
     }
 }

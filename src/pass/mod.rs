@@ -3,6 +3,7 @@
 //! Threads, blocks read from disk and Dask partitions are three ways to run the same [`Pass`].
 
 mod census;
+mod collector;
 mod curvature;
 mod evaluate;
 mod fingerprint;
@@ -10,6 +11,7 @@ mod probe;
 mod residuals;
 mod row_norms;
 mod source;
+mod spreads;
 
 use std::ops::Range;
 
@@ -17,13 +19,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use census::{Census, TakeCensus, Typical};
-pub use curvature::{Curvature, Detail, Moments};
+pub use curvature::{Curvature, Detail, Moments, work_by_entry};
 pub use evaluate::{Evaluate, Linearised, Origin, Trial, weigh};
 pub use fingerprint::{Checksum, Fingerprint};
 pub use probe::Probe;
 pub use residuals::ResidualSizes;
 pub use row_norms::RowNorms;
 pub use source::{Blocks, Source, Workers, add_answers, answer};
+pub use spreads::Spreads;
 
 use crate::data::{Block, Matrix, Pick, Reading, Scratch, Tile, runs};
 use crate::error::Result;
@@ -71,7 +74,9 @@ impl Sharding {
         const LEAST_WORK: f64 = 1e5;
         const WORK_PER_SUM: f64 = 48.0;
         let worthwhile = (work / LEAST_WORK.max(WORK_PER_SUM * sums_len as f64)) as usize;
-        let shards = 1 << worthwhile.clamp(1, 256).ilog2();
+        // The first cut gains the most, so it may cost more.
+        let is_worth_halving = work > (2.0 * LEAST_WORK).max(0.25 * WORK_PER_SUM * sums_len as f64);
+        let shards = 1 << worthwhile.clamp(1 + usize::from(is_worth_halving), 256).ilog2();
         let run = x.rows().div_ceil(shards).next_multiple_of(8).max(1);
         // Each thread holds sums of its own. Together they stay a small part of X.
         let affordable = ((x.entries() / 8).max(1 << 22) / sums_len).max(2);

@@ -3,35 +3,57 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Additive, Linearised, Pass, Shard, Sharding, TILE_VALUES, Trial};
-use crate::data::{Matrix, Pick, Reading};
+use super::{Additive, Linearised, Pass, Shard, Sharding, Trial};
+use crate::data::{Matrix, Packed, Pick, Reading};
 use crate::error::{Error, Result};
-use crate::linalg::{self, MatMut, MatRef};
+use crate::gram::{Gram, Precision, SLAB_ROWS, Triangle};
+use crate::linalg::{MatMut, MatRef};
 use crate::loss::Loss;
+use crate::parallel::Team;
 use crate::simd::{self, dispatch};
-use crate::theta::Theta;
 
 #[derive(Serialize, Deserialize)]
 pub struct Probe {
-    pub trial: Trial,
+    trial: Trial,
     /// Whose curvature `h` weighs the rows. `None` is the mean of all outputs.
-    pub output: Option<usize>,
-    /// One output for each direction. Row `i` has the margins `z_i` under them.
-    pub directions: Theta,
+    output: Option<usize>,
+    mostly_zeros: bool,
+    count: usize,
+    /// For each column, and last for the intercept, its part in every direction, padded. Row `i` has the margins `z_i`
+    /// under the directions.
+    directions: Vec<f64>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Sums {
-    /// For each direction, the sum of `h_i z_i (x_i, 1)`.
-    pub curved: Theta,
-    /// The lower triangle of the sum of `h_i z_i z_i'`.
-    pub energy: Vec<f64>,
+    /// The sum of `h_i z_i (x_i, 1)'`, laid out like the directions.
+    pub curved: Vec<f64>,
+    /// The sum of `h_i z_i z_i'`.
+    pub energy: Triangle,
 }
 
 impl Additive for Sums {
     fn add(&mut self, other: Self) {
-        self.curved.add_scaled(1.0, &other.curved);
-        simd::add_scaled(&mut self.energy, 1.0, &other.energy);
+        simd::add_scaled(&mut self.curved, 1.0, &other.curved);
+        self.energy.add(&other.energy);
+    }
+}
+
+impl Probe {
+    /// Each direction is a column of `coef`, with one of the `intercepts`.
+    pub fn new(trial: Trial, output: Option<usize>, mostly_zeros: bool, coef: MatRef<f64>, intercepts: &[f64]) -> Self {
+        let (count, width) = (coef.ncols(), simd::padded(coef.ncols()));
+        let mut directions = vec![0.0; (coef.nrows() + 1) * width];
+        MatMut::from_column_major_slice_with_stride_mut(&mut directions, count, coef.nrows(), width)
+            .copy_from(coef.transpose());
+        directions[coef.nrows() * width..][..count].copy_from_slice(intercepts);
+        Self { trial, output, mostly_zeros, count, directions }
+    }
+
+    /// Values that are laid out like the directions, as a matrix with a row for each direction and the padding.
+    pub fn by_column<'v>(&self, values: &'v [f64]) -> MatRef<'v, f64> {
+        let width = simd::padded(self.count);
+        MatRef::from_column_major_slice(values, width, values.len() / width)
     }
 }
 
@@ -40,61 +62,49 @@ impl Pass for Probe {
     const TAG: u8 = 2;
 
     fn sharding(&self, x: &Matrix) -> Sharding {
-        Sharding::contiguous(
-            x,
-            x.work() * (1.0 + self.directions.outputs() as f64 / 3.0),
-            self.directions.values().len(),
-        )
+        let per_direction = if self.mostly_zeros { 0.02 } else { 0.15 };
+        Sharding::contiguous(x, x.work() * (2.0 + per_direction * self.count as f64), self.directions.len())
     }
 
     fn sum(&self, shard: &Shard) -> Result<Sums> {
-        const PANEL_ROWS: usize = 256;
-        let (block, directions, count) = (shard.block, &self.directions, self.directions.outputs());
-        let mut sums = Sums { curved: directions.zeros_like(), energy: vec![0.0; count * count] };
-        let (mut rows_seen, mut curvatures, mut roots, mut slopes) = (Linearised::default(), vec![], vec![], vec![]);
-        // Each direction's `sqrt(h) z`, for rows that wait to be multiplied together.
-        let (mut panel, mut waiting) = (vec![0.0; count * PANEL_ROWS], 0);
-        let mut flush = |panel: &[f64], rows: usize| {
-            let energy = MatMut::from_column_major_slice_mut(&mut sums.energy, count, count);
-            linalg::add_gram(energy, MatRef::from_column_major_slice_with_stride(panel, rows, count, PANEL_ROWS));
-            shard.team.checkpoint()
-        };
-        shard.for_each_tile(
-            Reading::linear(&self.trial.origin.centre),
-            block.x.rows_holding(TILE_VALUES),
-            |rows, tile| {
-                if waiting + tile.rows() > PANEL_ROWS {
-                    flush(&panel, std::mem::take(&mut waiting))?;
+        const TILE_VALUES: usize = 1 << 14;
+        let (block, columns, width) = (shard.block, shard.block.x.columns(), simd::padded(self.count));
+        let mut sums = Sums { curved: vec![0.0; self.directions.len()], energy: Triangle::zeros(self.count) };
+        let (coef, intercepts) = self.directions.split_at(columns * width);
+        let (mut rows_seen, mut nonzeros, mut gram) =
+            (Linearised::default(), Packed::default(), Gram::new(Precision::Double));
+        let (mut curvatures, mut margins, mut slopes, mut room) = (vec![], vec![], vec![], vec![]);
+        let tile_rows = block.x.rows_holding(TILE_VALUES).clamp(32, SLAB_ROWS);
+        shard.for_each_tile(Reading::linear(&self.trial.origin.centre), tile_rows, |rows, tile| {
+            let tile = if self.mostly_zeros { nonzeros.as_sparse(tile) } else { tile };
+            if self.trial.loss == Loss::HalfSquared {
+                block.read_weights(&Pick::Run(rows), 1.0, &mut curvatures);
+            } else {
+                dispatch!(cpu => rows_seen.compute(cpu, &self.trial, block, &Pick::Run(rows), tile))?;
+                if self.output.is_none() {
+                    rows_seen.pool_curvatures();
                 }
-                dispatch!(cpu => {
-                    if self.trial.loss == Loss::HalfSquared {
-                        block.read_weights(&Pick::Run(rows), 1.0, &mut curvatures);
-                    } else {
-                        rows_seen.compute(cpu, &self.trial, block, &Pick::Run(rows), tile)?;
-                        if self.output.is_none() {
-                            rows_seen.pool_curvatures();
-                        }
-                        rows_seen.curvatures(self.output.unwrap_or(0)).clone_into(&mut curvatures);
-                    }
-                    roots.clear();
-                    roots.extend(curvatures.iter().map(|curvature| curvature.sqrt()));
-                    slopes.resize(tile.rows(), 0.0);
-                    for (k, column) in panel.chunks_exact_mut(PANEL_ROWS).enumerate() {
-                        let margins = &mut column[waiting..][..tile.rows()];
-                        tile.margins(cpu, directions.padded(k), directions.intercept(k), margins);
-                        for ((margin, slope), &root) in margins.iter_mut().zip(&mut slopes).zip(&roots) {
-                            *margin = if root > 0.0 { *margin * root } else { 0.0 };
-                            *slope = *margin * root;
-                        }
-                        tile.add_gradient(cpu, &slopes, &mut sums.curved, k);
-                    }
-                    Ok::<_, Error>(())
-                })?;
-                waiting += tile.rows();
-                Ok(())
-            },
-        )?;
-        flush(&panel, waiting)?;
+                rows_seen.curvatures(self.output.unwrap_or(0)).clone_into(&mut curvatures);
+            }
+            margins.resize(tile.rows() * width, 0.0);
+            slopes.resize(tile.rows() * width, 0.0);
+            simd::fill_rows(&mut margins, intercepts);
+            let out = MatMut::from_column_major_slice_mut(&mut margins, width, tile.rows());
+            tile.project(self.by_column(coef), false, out, &mut room);
+
+            let (curved, totals) = sums.curved.split_at_mut(columns * width);
+            dispatch!(_ => for ((margins, slopes), curvature) in margins.chunks_exact_mut(width).zip(slopes.chunks_exact_mut(width)).zip(&curvatures) {
+                let root = curvature.sqrt();
+                for ((margin, slope), total) in margins.iter_mut().zip(slopes).zip(&mut *totals) {
+                    *margin = if root > 0.0 { *margin * root } else { 0.0 };
+                    *slope = *margin * root;
+                    *total += *slope;
+                }
+            });
+            tile.spread(self.by_column(&slopes), MatMut::from_column_major_slice_mut(curved, width, columns), &mut room);
+            gram.add_panel(&mut sums.energy.columns_mut(), 1.0, &margins, &Team::alone())?;
+            if columns * width > TILE_VALUES { shard.team.checkpoint() } else { Ok::<_, Error>(()) }
+        })?;
         Ok(sums)
     }
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Additive, Evaluate, Pass, Probe, ResidualSizes, RowNorms, TakeCensus, over_block};
+use super::{Additive, Evaluate, Pass, Probe, ResidualSizes, RowNorms, Spreads, TakeCensus, over_block};
 use crate::data::Block;
 use crate::error::{Error, Result};
 use crate::parallel::Team;
@@ -60,7 +60,7 @@ impl Source<'_> {
 /// Evaluates `$body` with `$P` naming the pass whose tag is `$tag`.
 macro_rules! with_pass {
     ($tag:expr, $P:ident => $body:expr) => {
-        with_pass!($tag, $P => $body, TakeCensus Evaluate Probe ResidualSizes RowNorms)
+        with_pass!($tag, $P => $body, TakeCensus Evaluate Probe ResidualSizes RowNorms Spreads)
     };
     ($tag:expr, $P:ident => $body:expr, $($pass:ident)*) => {
         match $tag {

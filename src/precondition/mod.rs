@@ -3,19 +3,22 @@
 //! Stepping along `P^-1 g` in place of the gradient `g` makes units, offsets and correlations irrelevant, and
 //! `g' P^-1 g / 2` says how far the optimum still is.
 
+mod basis;
+mod link;
 mod matrix;
 mod plan;
 mod survey;
 mod whiten;
 
-pub use matrix::{Basis, centred_gram};
+pub use basis::{Basis, NEGLIGIBLE};
+pub use matrix::centred_gram;
 pub use plan::{LARGE_BATCH, MOST_VALUES_FOR_CLASSES, NARROW, Plan, is_narrow};
 pub use survey::{Survey, means_and_variances};
 
 use crate::error::Result;
-use crate::linalg::{self, Mat};
+use crate::linalg::Mat;
 use crate::objective::Objective;
-use crate::pass::{Detail, Moments, Trial};
+use crate::pass::{Curvature, Detail, Moments, Trial};
 use crate::simd;
 use crate::theta::Theta;
 use matrix::Measured;
@@ -32,16 +35,16 @@ pub struct Preconditioner {
     pub scale: Vec<f64>,
     /// `None` if only the diagonal is known.
     pub basis: Option<Basis>,
-    /// The data's part of the Hessian, where L1 or a later `partial_fit` will need it.
+    /// The lower triangle of the data's part of the Hessian, where L1 or a later `partial_fit` will need it.
     pub gram: Option<Mat<f64>>,
 }
 
 impl Preconditioner {
-    /// From the moments of `output`, or of all outputs pooled, at `trial`. `None` if a sketch lost a direction.
+    /// From the moments of `output`, or of all outputs pooled, at `trial`. `None` if `request` was too rough.
     pub fn new(
         objective: &Objective,
         survey: &Survey,
-        detail: Detail,
+        request: &Curvature,
         trial: &dyn Fn() -> Trial,
         output: Option<usize>,
         moments: &Moments,
@@ -58,19 +61,18 @@ impl Preconditioner {
             scale[j] = if survey.variance[j] > 0.0 && whole > 1e-300 { whole.sqrt().recip() } else { 0.0 };
         }
         let (mut basis, mut gram) = (None, None);
-        if detail != Detail::Diagonal {
+        if request.detail != Detail::Diagonal {
             // The least-norm solution must not depend on where the curvature was measured.
             let variance: Vec<f64> = survey.variance.iter().map(|variance| mass * variance).collect();
-            let measured = Measured { objective, trial, output, moments, mean: &mean, variance: &variance };
-            if detail == Detail::Rows {
-                (basis, gram) = Basis::of_rows(&measured).map(|(basis, gram)| (Some(basis), gram))?;
+            let measured = Measured { objective, request, trial, output, moments, mean: &mean, variance: &variance };
+            if request.detail == Detail::Rows {
+                (basis, gram) = measured.basis_of_rows().map(|(basis, gram)| (Some(basis), gram))?;
             } else {
-                let centred = centred_gram(moments, &mean, weight);
-                basis = Basis::of_columns(&measured, &centred, detail != Detail::Exact)?;
+                basis = measured.basis_of_columns()?;
                 if basis.is_none() {
                     return Ok(None);
                 }
-                gram = (columns <= NARROW || objective.penalty.l1 > 0.0).then_some(centred);
+                gram = (columns <= NARROW || objective.penalty.l1 > 0.0).then(|| centred_gram(moments, &mean, weight));
             }
         }
         Ok(Some(Self { mass, mean, diagonal, scale, basis, gram }))
@@ -87,9 +89,9 @@ impl Preconditioner {
     pub fn solve(&self, gradient: &Theta, output: usize, out: &mut Theta) {
         let mut coef = self.centred(gradient, output);
         match &self.basis {
-            Some(whitening @ Basis { basis, .. }) => {
-                let outside = whitening.outside_rows(&coef);
-                coef = linalg::times(basis.as_ref(), &linalg::times(basis.transpose(), &coef));
+            Some(basis) => {
+                let outside = basis.outside_rows(&coef);
+                coef = basis.step(basis.whiten(&coef));
                 if let Some((step, _)) = outside {
                     simd::add_scaled(&mut coef, 1.0, &step);
                 }

@@ -1,8 +1,9 @@
 //! Chooses how much of the curvature to measure, by estimating what each choice costs for this shape.
 
 use crate::error::has_room;
+use crate::gram::Precision;
 use crate::objective::Objective;
-use crate::pass::{Curvature, Detail};
+use crate::pass::{Curvature, Detail, Typical, work_by_entry};
 
 /// Up to this width a fit always builds a matrix, and `partial_fit` keeps one.
 pub const NARROW: usize = 512;
@@ -27,16 +28,16 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn diagonal(pooled: bool) -> Self {
-        Self { curvature: Curvature { detail: Detail::Diagonal, pooled, columns: None }, price: 1.0 }
+    pub fn diagonal() -> Self {
+        Self { curvature: Curvature::new(Detail::Diagonal), price: 1.0 }
     }
 
-    /// The matrix that leads to the optimum soonest, if one fits in memory.
-    pub fn matrix(objective: &Objective, allow_sketch: bool) -> Option<Self> {
+    /// The matrix that leads to the optimum soonest, if one fits in memory. It is finer than one that was `too_rough`.
+    pub fn matrix(objective: &Objective, too_rough: Option<&Curvature>) -> Option<Self> {
         let (census, outputs) = (&objective.census, objective.loss.outputs());
-        let (rows, columns) = (census.rows as f64, census.columns as f64);
+        let columns = census.columns as f64;
         // Blocks have to be fetched, so a pass costs more beside the arithmetic.
-        let pass = census.work * if census.blocks > 1 { 4.0 } else { 1.0 };
+        let pass = census.work * if census.blocks > 1 { 4.0 } else { 1.4 };
 
         let few_rows = census.counted_rows < census.columns && objective.penalty.l1 == 0.0;
         let side = if few_rows { census.counted_rows as f64 } else { columns };
@@ -47,24 +48,60 @@ impl Plan {
             return None;
         }
 
-        let factorise = side.powi(3) / 8.0;
-        let (detail, measure) = if few_rows {
-            (Detail::Rows, side * values)
+        let (curvature, measure) = if few_rows {
+            (
+                Curvature::new(Detail::Rows),
+                40.0 * values + columns * Precision::Double.work_per_row(census.counted_rows),
+            )
         } else {
-            let exact = rows * Detail::gram_work_per_row(census.columns, census.entries as f64 / rows);
-            let (mut best, mut least) = ((Detail::Exact, exact), exact + 0.5 * pass);
-            for rows_per_bucket in (1..20).map(|doublings| 1 << doublings).filter(|_| allow_sketch) {
-                let buckets = census.counted_rows as f64 / rows_per_bucket as f64;
-                let measure = 1.5 * census.work + buckets * Detail::dense_gram_work(census.columns);
-                // Each pass shrinks the gap by about `columns / buckets`, and it has to shrink by about e^20.
-                let total = measure + pass * 20.0 / (buckets / columns).ln();
-                if buckets >= (4.0 * columns).max(2048.0) && total < least {
-                    (best, least) = ((Detail::Sketch { rows_per_bucket }, measure), total);
-                }
-            }
-            best
+            let total = |&(_, measure, passes): &(Curvature, f64, f64)| measure + passes * (pass + 3.0 * values);
+            let options = options(objective, too_rough);
+            let (curvature, measure, _) = options.into_iter().min_by(|a, b| total(a).total_cmp(&total(b)))?;
+            (curvature, measure)
         };
+        let factorise = side * side * (10.0 + side / 70.0);
         let price = matrices * (measure + factorise) / (pass * outputs.div_ceil(2) as f64);
-        Some(Self { curvature: Curvature { detail, pooled, columns: None }, price })
+        Some(Self { curvature: Curvature { pooled, ..curvature }, price })
     }
+}
+
+/// The ways to measure a matrix of the columns, each with its cost and the passes that the descent then takes.
+fn options(objective: &Objective, too_rough: Option<&Curvature>) -> Vec<(Curvature, f64, f64)> {
+    let census = &objective.census;
+    let (rows, columns, entries) = (census.rows as f64, census.columns as f64, nonzeros_in_a_row(objective));
+    let by_entry = rows * work_by_entry(entries, census.columns) + if census.sparse { 0.0 } else { census.work };
+    let mut options =
+        vec![(Curvature { mostly_zeros: !census.sparse, ..Curvature::new(Detail::Exact) }, by_entry, 0.5)];
+
+    // Indicators often add up to one, and it takes double precision to be sure of that.
+    let allows_single = too_rough.is_none() && entries > 0.8 * columns;
+    let allows_sketch = too_rough.is_none_or(|rough| rough.precision == Precision::Single);
+    for precision in [Precision::Double, Precision::Single].into_iter().take(1 + usize::from(allows_single)) {
+        let (of, per_row) =
+            (|detail| Curvature { precision, ..Curvature::new(detail) }, precision.work_per_row(census.columns));
+        let is_checked = precision == Precision::Single && objective.has_constant_curvature();
+        options.push((of(Detail::Exact), rows * per_row, if is_checked { 1.5 } else { 0.5 }));
+        for rows_per_bucket in (1..20).map(|doublings| 1 << doublings).filter(|_| allows_sketch) {
+            let buckets = census.counted_rows as f64 / rows_per_bucket as f64;
+            if buckets < (4.0 * columns).max(2048.0) {
+                break;
+            }
+            // Each pass shrinks the gap by about `columns / buckets`, and it has to shrink by about e^20.
+            let passes = 20.0 / (buckets / columns).ln();
+            options.push((of(Detail::Sketch { rows_per_bucket }), 3.5 * census.work + buckets * per_row, passes));
+        }
+    }
+    options
+}
+
+/// On average, once the row is centred.
+fn nonzeros_in_a_row(objective: &Objective) -> f64 {
+    let census = &objective.census;
+    if census.sparse {
+        return census.entries as f64 / census.rows as f64;
+    }
+    let share = |typical: &Typical| {
+        if objective.origin.centre.at(typical.column) == typical.median { typical.differing.into() } else { 1.0 }
+    };
+    census.sample.columns.iter().map(share).sum()
 }

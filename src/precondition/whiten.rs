@@ -3,58 +3,75 @@
 //! Cholesky does this at once for most data. But `H` holds squares, so directions weaker than about 1e-8 drown in its
 //! rounding. Those are set aside, measured again from the rows, and whitened in a further round.
 
+use std::sync::Arc;
+
+use super::link::Link;
+use crate::cholesky;
 use crate::error::Result;
 use crate::linalg::{self, Mat, MatRef};
 use crate::parallel::Team;
 
 /// A direction of standardised columns with a spread under 1e-11 is exact collinearity, and gets no step.
-const NULL_ENERGY: f64 = 1e-22;
+pub const NULL_ENERGY: f64 = 1e-22;
 /// The weakest direction, beside the strongest, that plain Cholesky is trusted with.
 const TRUSTED: f64 = 1e-10;
 /// The weakest pivot, beside the strongest, that one round of pivoted Cholesky accepts.
 const ROUND: f64 = 1e-9;
 
 pub struct Whitening {
-    pub basis: Mat<f64>,
+    pub basis: Link,
     /// Orthonormal, and orthogonal to `basis`, which makes every step the one of least norm.
     pub null: Mat<f64>,
-    pub is_triangular: bool,
+    /// About the least curvature in the span of `basis`.
+    pub weakest: f64,
 }
 
 pub struct Problem<'a> {
-    /// Symmetric, of standardised columns.
-    pub matrix: Mat<f64>,
+    /// Makes the lower triangle of `H`, of standardised columns.
+    pub matrix: &'a dyn Fn() -> Mat<f64>,
     /// Whether `matrix` is only a sketch of what `probe` measures.
     pub sketched: bool,
     /// For each column, the rounding already in its values, beside its spread. Empty for none.
     pub noise: Vec<f64>,
+    /// Whether a quick look finds no more than [`NULL_ENERGY`] in any of these directions.
+    pub are_null: &'a dyn Fn(MatRef<f64>) -> Result<bool>,
     /// Given directions `N`, returns `H N` and `N' H N`, the latter with all its digits.
     #[allow(clippy::type_complexity)]
     pub probe: &'a dyn Fn(MatRef<f64>) -> Result<(Mat<f64>, Mat<f64>)>,
 }
 
-fn largest_diagonal(matrix: &Mat<f64>) -> f64 {
+impl Problem<'_> {
+    /// The least that plain Cholesky can tell from rounding, where the largest on the diagonal is `top`.
+    pub fn least_curvature(&self, top: f64) -> f64 {
+        top * TRUSTED.max(1e4 * self.noise.iter().map(|noise| noise * noise).sum::<f64>())
+    }
+}
+
+pub fn largest_diagonal(matrix: &Mat<f64>) -> f64 {
     (0..matrix.nrows()).map(|j| matrix[(j, j)]).fold(0.0, f64::max)
 }
 
 /// `None` if a sketch has lost a direction that the rows have.
 pub fn whiten(problem: Problem, team: &Team) -> Result<Option<Whitening>> {
     const MOST_PROBES: usize = 10;
-    let Problem { matrix, sketched, noise, probe } = problem;
+    let matrix = (problem.matrix)();
     let (size, top) = (matrix.nrows(), largest_diagonal(&matrix));
-    let least = (TRUSTED * top).max(1e4 * noise.iter().fold(0.0, |most, noise| top * noise * noise + most));
-    let work = (size as f64).powi(3) / 4.0;
-    let (at_once, matrix) = team.uninterruptible(work, move || (whiten_at_once(&matrix, least), matrix))?;
-    if let Some(basis) = at_once {
-        return Ok(Some(Whitening { basis, null: Mat::zeros(size, 0), is_triangular: true }));
+    let least = problem.least_curvature(top);
+    if let Some(whitening) = whiten_at_once(matrix, least, team)? {
+        return Ok(Some(whitening));
     }
 
+    let Problem { matrix, sketched, noise, are_null, probe } = problem;
+    let (matrix, work) = (matrix(), (size as f64).powi(3) / 4.0);
     let (mut basis, mut rest) = team.uninterruptible(work, move || split(matrix, least.max(ROUND * top)))?;
     for probes in 1..=MOST_PROBES {
         if rest.ncols() == 0 {
             break;
         }
         normalise(&mut rest, &noise);
+        if probes == 1 && are_null(rest.as_ref())? {
+            break;
+        }
         let (curved, mut energy) = probe(rest.as_ref())?;
         let top = largest_diagonal(&energy);
         if top <= NULL_ENERGY {
@@ -90,21 +107,22 @@ pub fn whiten(problem: Problem, team: &Team) -> Result<Option<Whitening>> {
         let along_null = rest.transpose() * &basis;
         linalg::add_product(basis.as_mut(), -1.0, rest.as_ref(), along_null.as_ref());
     }
-    Ok(Some(Whitening { basis, null: rest, is_triangular: false }))
+    Ok(Some(Whitening { weakest: basis.squared_norm_l2().recip(), basis: Link::Matrix(Arc::new(basis)), null: rest }))
 }
 
-fn whiten_at_once(matrix: &Mat<f64>, least: f64) -> Option<Mat<f64>> {
-    let mut factor = matrix.clone();
-    let basis = linalg::cholesky(factor.as_mut()).then(|| linalg::inverse_transposed(factor.as_ref()))?;
-    // A column of the basis is as long as its direction is weak.
-    (0..basis.ncols()).all(|j| basis.col(j).squared_norm_l2() * least < 1.0).then_some(basis)
+/// By plain Cholesky of a lower triangle, unless a direction curves less than `least`.
+pub fn whiten_at_once(mut matrix: Mat<f64>, least: f64, team: &Team) -> Result<Option<Whitening>> {
+    let weakest =
+        if cholesky::factorise(matrix.as_mut(), team)? { cholesky::weakest_curvature(matrix.as_ref()) } else { 0.0 };
+    let null = Mat::zeros(matrix.nrows(), 0);
+    Ok((weakest > least).then(|| Whitening { basis: Link::Backward(Arc::new(matrix)), null, weakest }))
 }
 
 /// A whitening basis of the directions with a pivot above `least`, and the other directions made conjugate to them.
 fn split(mut matrix: Mat<f64>, least: f64) -> (Mat<f64>, Mat<f64>) {
     let size = matrix.nrows();
-    let (order, rank) = linalg::pivoted_cholesky(&mut matrix, least);
-    let strong = linalg::inverse_transposed(matrix.submatrix(0, 0, rank, rank));
+    let (order, rank) = cholesky::factorise_with_pivots(&mut matrix, least);
+    let strong = cholesky::inverse_transposed(matrix.submatrix(0, 0, rank, rank));
     let explained = &strong * matrix.submatrix(rank, 0, size - rank, rank).transpose();
     let mut places = vec![0; size];
     order.iter().enumerate().for_each(|(place, &row)| places[row] = place);

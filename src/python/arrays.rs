@@ -104,6 +104,17 @@ pub fn reads_in_place(array: &Bound<PyAny>) -> bool {
     Array::of(array).is_some_and(|array| array.vector().is_some() || array.dense().is_some())
 }
 
+#[pyfunction]
+pub fn is_floats(array: &Bound<PyAny>) -> bool {
+    floats(array).is_some()
+}
+
+/// Whether `x` and `y` need neither converting nor an error message.
+#[pyfunction]
+pub fn is_block<'py>(x: Bound<'py, PyAny>, y: Bound<'py, PyAny>) -> bool {
+    with_block(&(x, y, None), |block| block.is_ok()) == Some(true)
+}
+
 /// `x` is a 2-D array, or one of the tuples `Columns(arrays, shape)` and `Csr(data, indices, indptr, shape)`.
 pub fn matrix<'a>(x: &'a Bound<PyAny>, parts: &'a Parts) -> Option<Result<Matrix<'a>>> {
     let (rows, columns, storage) = match parts {

@@ -20,36 +20,66 @@ use crate::theta::Theta;
 
 type Outcome = (Model, Vec<f64>, Option<f64>, &'static str);
 
-/// Give one of `rows`, `open_blocks` and `ask_workers`.
-#[pyfunction]
-#[pyo3(signature = (settings, start, observer, *, rows=None, open_blocks=None, ask_workers=None))]
-pub fn fit(
-    py: Python,
-    settings: &Settings,
-    start: Option<(Bound<PyAny>, Vec<f64>)>,
+/// The flat coefficients and the intercepts.
+type Start<'py> = Option<(Bound<'py, PyAny>, Vec<f64>)>;
+
+/// What a fit is given beside its rows.
+struct Job<'a> {
+    settings: &'a Settings,
+    start: Option<Theta>,
     observer: Option<Py<PyAny>>,
-    rows: Option<Rows>,
-    open_blocks: Option<Py<PyAny>>,
-    ask_workers: Option<Py<PyAny>>,
+}
+
+#[pyfunction]
+pub fn fit_rows(rows: Rows, settings: &Settings, start: Start, observer: Option<Py<PyAny>>) -> PyResult<Outcome> {
+    let job = Job::new(settings, start, observer)?;
+    with_block(&rows, |block| detached(rows.0.py(), settings.threads, |team| job.run(Source::Memory(&block?), team)))
+        .ok_or_else(unconverted)?
+}
+
+#[pyfunction]
+pub fn fit_blocks(
+    py: Python,
+    open: Py<PyAny>,
+    settings: &Settings,
+    start: Start,
+    observer: Option<Py<PyAny>>,
 ) -> PyResult<Outcome> {
-    let start = start
-        .map(|(coef, intercepts)| floats(&coef).map(|coef| Theta::new(coef, &intercepts)).ok_or_else(unconverted))
-        .transpose()?;
-    let run = |source: Source, team: &Team| -> Result<Outcome> {
-        let mut observe = observer.as_ref().map(|observer| {
+    let job = Job::new(settings, start, observer)?;
+    detached(py, settings.threads, |team| {
+        job.run(Source::Blocks(&PythonBlocks { open, team, first_pass: Mutex::default() }), team)
+    })
+}
+
+#[pyfunction]
+pub fn fit_on_workers(
+    py: Python,
+    ask: Py<PyAny>,
+    settings: &Settings,
+    start: Start,
+    observer: Option<Py<PyAny>>,
+) -> PyResult<Outcome> {
+    let job = Job::new(settings, start, observer)?;
+    detached(py, settings.threads, |team| job.run(Source::Workers(&PythonWorkers(ask)), team))
+}
+
+impl<'a> Job<'a> {
+    fn new(settings: &'a Settings, start: Start, observer: Option<Py<PyAny>>) -> PyResult<Self> {
+        let theta = |(coef, intercepts): (Bound<PyAny>, Vec<f64>)| Some(Theta::new(floats(&coef)?, &intercepts));
+        Ok(Self { settings, start: start.map(|start| theta(start).ok_or_else(unconverted)).transpose()?, observer })
+    }
+
+    fn run(self, source: Source, team: &Team) -> Result<Outcome> {
+        let mut observe = self.observer.as_ref().map(|observer| {
             |epoch: &Epoch, theta: &Theta| {
                 Ok(Python::attach(|py| {
-                    let state = (
-                        epoch.objective,
-                        epoch.gap,
-                        theta.all_coef().into_pyarray(py),
-                        theta.intercepts().into_pyarray(py),
-                    );
-                    observer.bind(py).call1(state)?.is_truthy()
+                    let (coef, intercepts) = (theta.all_coef().into_pyarray(py), theta.intercepts().into_pyarray(py));
+                    observer.bind(py).call1((epoch.objective, epoch.gap, coef, intercepts))?.is_truthy()
                 })?)
             }
         });
-        let fitted = descent::fit(source, team, &settings.core, start, observe.as_mut().map(|observe| observe as _))?;
+        let settings = &self.settings.core;
+        let fitted = descent::fit(source, team, settings, self.start, observe.as_mut().map(|observe| observe as _))?;
         let (loss_curve, gap) = (fitted.loss_curve.clone(), fitted.gap);
         let ending = match fitted.ending {
             Ending::Converged => "converged",
@@ -57,18 +87,7 @@ pub fn fit(
             Ending::Stalled => "stalled",
             Ending::Requested => "requested",
         };
-        Ok((online::Model::after(fitted, &settings.core).into(), loss_curve, gap, ending))
-    };
-    match (rows, open_blocks, ask_workers) {
-        (Some(rows), ..) => {
-            with_block(&rows, |block| detached(py, settings.threads, |team| run(Source::Memory(&block?), team)))
-                .ok_or_else(unconverted)?
-        }
-        (_, Some(open), _) => detached(py, settings.threads, |team| {
-            run(Source::Blocks(&PythonBlocks { open, team, first_pass: Mutex::default() }), team)
-        }),
-        (.., Some(ask)) => detached(py, settings.threads, |team| run(Source::Workers(&PythonWorkers(ask)), team)),
-        _ => Err(unconverted()),
+        Ok((online::Model::after(fitted, settings).into(), loss_curve, gap, ending))
     }
 }
 

@@ -21,9 +21,9 @@ pyo3::import_exception!(gdrs._errors, TooLargeError);
 #[pymodule]
 mod _core {
     #[pymodule_export]
-    use super::arrays::reads_in_place;
+    use super::arrays::{is_block, is_floats, reads_in_place};
     #[pymodule_export]
-    use super::fit::{add_answers, aged_weights, answer, fit};
+    use super::fit::{add_answers, aged_weights, answer, fit_blocks, fit_on_workers, fit_rows};
     #[pymodule_export]
     use super::{model::Model, settings::Settings};
 
@@ -59,7 +59,7 @@ fn detached<T: Send>(py: Python, threads: Option<usize>, work: impl FnOnce(&Team
 
 /// Runs `work` that is over sooner than the GIL could be released and taken back.
 fn attached<T>(work: impl FnOnce(&Team) -> Result<T>) -> PyResult<T> {
-    without_panics(|| work(&Team::new(Some(1), &|| Ok(()))))
+    without_panics(|| work(&Team::alone()))
 }
 
 /// PyO3 would raise a panic as a `BaseException`, which `except Exception` does not catch.

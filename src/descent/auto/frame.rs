@@ -6,7 +6,7 @@ use crate::linalg::{self, Mat, MatMut};
 use crate::objective::Objective;
 use crate::precondition::{LARGE_BATCH, Preconditioner};
 use crate::settings::Method;
-use crate::simd::{self, dispatch};
+use crate::simd;
 use crate::theta::Theta;
 
 /// A move `u` in the frame is a move `B u` of the coefficients, and a row is `B' (x - shift)`.
@@ -26,15 +26,15 @@ enum Axes {
 }
 
 impl<'a> Frame<'a> {
-    pub fn new(objective: &Objective, part: &'a Preconditioner, method: Method) -> Self {
+    pub fn new(objective: &Objective, part: &'a Preconditioner, method: Method) -> Result<Self> {
         let (root_mass, mut shift) = (part.mass.sqrt(), part.mean.clone());
-        let axes = match part.basis.as_ref().filter(|basis| basis.basis.ncols() > 0) {
+        let axes = match part.basis.as_ref().filter(|basis| basis.rank() > 0) {
             Some(_) if matches!(method, Method::Minibatch { size: LARGE_BATCH.. }) => {
                 shift.fill(0.0);
                 Axes::Plain
             }
             Some(basis) => {
-                let basis_by_row = basis.basis.transpose() * root_mass;
+                let basis_by_row = basis.matrix(objective.team)?.transpose() * root_mass;
                 let mut offsets = vec![0.0; simd::padded(basis_by_row.nrows())];
                 simd::add_scaled(&mut offsets, -1.0, &linalg::times(basis_by_row.as_ref(), &shift));
                 Axes::Rotated { offsets, basis_by_row }
@@ -52,7 +52,7 @@ impl<'a> Frame<'a> {
                 }
             }
         };
-        Self { part, shift, axes }
+        Ok(Self { part, shift, axes })
     }
 
     /// Whether the frame knows of the correlations between columns.
@@ -114,16 +114,14 @@ impl<'a> Frame<'a> {
             }
             Axes::Rotated { basis_by_row, offsets } => {
                 let rows = own.dense_mut(pick.count(), basis_by_row.nrows());
-                dispatch!(_ => for row in rows.chunks_exact_mut(offsets.len()) {
-                    simd::lines_mut(row).iter_mut().zip(simd::lines(offsets)).for_each(|(out, line)| *out = *line);
-                });
+                simd::fill_rows(rows, offsets);
                 let out = MatMut::from_column_major_slice_with_stride_mut(
                     rows,
                     basis_by_row.nrows(),
                     pick.count(),
                     offsets.len(),
                 );
-                let is_triangular = self.part.basis.as_ref().is_some_and(|basis| basis.is_triangular);
+                let is_triangular = self.part.basis.as_ref().is_some_and(|basis| basis.is_triangular());
                 raw.tile().project(basis_by_row.as_ref(), is_triangular, out, room);
             }
             Axes::Plain => {}

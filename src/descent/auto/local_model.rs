@@ -33,6 +33,7 @@ pub struct LocalModel {
 struct Bowl {
     mass: f64,
     mean: Vec<f64>,
+    /// The lower triangle.
     gram: Mat<f64>,
 }
 
@@ -62,7 +63,8 @@ impl LocalModel {
             parameters.iter().map(|parameter| columns.binary_search(&parameter.column).ok()).collect();
         let curvature = |bowl: &Bowl, a: usize, b: usize| {
             let offset = |place: Option<usize>| place.map_or(1.0, |place| bowl.mean[place] - bowls[0].mean[place]);
-            places[a].zip(places[b]).map_or(0.0, |at| bowl.gram[at]) + bowl.mass * offset(places[a]) * offset(places[b])
+            places[a].zip(places[b]).map_or(0.0, |(j, l)| bowl.gram[(j.max(l), j.min(l))])
+                + bowl.mass * offset(places[a]) * offset(places[b])
         };
         let total_mass: f64 = bowls.iter().map(|bowl| bowl.mass).sum();
         let mut hessian = Mat::zeros(parameters.len(), parameters.len());
@@ -168,7 +170,7 @@ fn bowls(objective: &Objective, gauge: &Gauge, theta: &Theta, columns: &[usize])
     // A pass needs a column to measure, even if the model has none.
     let selected = columns.iter().chain([&0]).take(columns.len().max(1)).map(|&j| j as u32).collect::<Vec<_>>();
     let (size, weight) = (selected.len(), objective.census.weight);
-    let curvature = Curvature { detail: Detail::Exact, pooled: false, columns: Some(selected) };
+    let curvature = Curvature { columns: Some(selected), ..Curvature::new(Detail::Exact) };
     let of_moments = |moments: &Moments| {
         let (mean, _) = means_and_variances(moments, size, objective.fit_intercept);
         Bowl { mass: moments.mass / weight, gram: centred_gram(moments, &mean, weight), mean }

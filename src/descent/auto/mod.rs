@@ -87,7 +87,7 @@ impl Auto {
     /// Takes a Newton step with no pass to check it, if rounding cannot leave it anywhere near `tol`, and returns the
     /// most that its gap can be. Small problems always check: it costs nothing, and gains the last digits.
     fn try_one_step(&mut self, objective: &Objective, tol: f64) -> Option<f64> {
-        const WORTH_SAVING: f64 = 4e6;
+        const WORTH_SAVING: f64 = 2e4;
         let error = (self.is_newton(objective) && objective.census.work > WORTH_SAVING)
             .then(|| self.gauge.newton_error(objective))??;
         let (step, start) = (self.gauge.solve(&self.point.gradient), self.point.value);

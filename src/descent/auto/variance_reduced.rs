@@ -31,7 +31,8 @@ pub fn solve(
     shuffle: Option<u64>,
 ) -> Result<Theta> {
     let (census, outputs) = (&objective.census, theta.outputs());
-    let frames: Vec<Frame> = gauge.parts().iter().map(|part| Frame::new(objective, part, method)).collect();
+    let frames: Vec<Frame> =
+        gauge.parts().iter().map(|part| Frame::new(objective, part, method)).collect::<Result<_>>()?;
     let frame = |k: usize| &frames[k % frames.len()];
     let pace = Pace::new(objective, frame(0), method, shuffle.is_some());
     let mut walks: Vec<Walk> =

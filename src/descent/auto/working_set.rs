@@ -6,6 +6,7 @@
 //!
 //! Coordinate descent finds which are zero, and Newton steps on the others finish in spite of correlation.
 
+use crate::cholesky;
 use crate::error::Result;
 use crate::linalg::{self, Mat};
 use crate::parallel::Team;
@@ -44,7 +45,7 @@ pub fn minimise(mut hessian: Mat<f64>, start: &[f64], gradient: &[f64], l1: &[f6
         if latest <= 1e-26 * gained {
             break;
         }
-        let (gain, is_complete) = state.newton_step();
+        let (gain, is_complete) = state.newton_step(team)?;
         gained += gain;
         if (is_complete || gain <= 1e-14 * gained) && state.sweep() <= 1e-14 * gained {
             break;
@@ -55,13 +56,13 @@ pub fn minimise(mut hessian: Mat<f64>, start: &[f64], gradient: &[f64], l1: &[f6
     Ok((0..size).map(unscaled).collect())
 }
 
-fn factorise(hessian: &Mat<f64>, free: &[usize]) -> Mat<f64> {
+fn factorise(hessian: &Mat<f64>, free: &[usize], team: &Team) -> Result<Mat<f64>> {
     let mut extra = 0.0;
     loop {
         let mut factor =
             Mat::from_fn(free.len(), free.len(), |a, b| hessian[(free[a], free[b])] + if a == b { extra } else { 0.0 });
-        if linalg::cholesky(factor.as_mut()) || extra > free.len() as f64 {
-            return factor;
+        if cholesky::factorise(factor.as_mut(), team)? || extra > free.len() as f64 {
+            return Ok(factor);
         }
         extra = 100.0 * extra.max(JITTER);
     }
@@ -98,12 +99,14 @@ impl State<'_> {
 
     /// Moves towards the minimum for the present signs, with coefficients stopping at zero. Returns the gain, and
     /// whether it got there.
-    fn newton_step(&mut self) -> (f64, bool) {
+    fn newton_step(&mut self, team: &Team) -> Result<(f64, bool)> {
         let free = self.free();
         let slopes: Vec<f64> =
             free.iter().map(|&a| self.slopes[a] + self.thresholds[a].copysign(self.values[a])).collect();
         let mut newton = slopes.clone();
-        linalg::cholesky_solve(factorise(self.hessian, &free).as_ref(), &mut newton);
+        let factor = factorise(self.hessian, &free, team)?;
+        cholesky::solve_forward(factor.as_ref(), &mut newton);
+        cholesky::solve_backward(factor.as_ref(), &mut newton);
         let crossing_of =
             |(&a, step): (&usize, &f64)| if self.thresholds[a] > 0.0 { self.values[a] / step } else { -1.0 };
         let crossings: Vec<f64> = free.iter().zip(&newton).map(crossing_of).collect();
@@ -129,6 +132,6 @@ impl State<'_> {
         for (a, step) in best.1.into_iter().enumerate() {
             self.set(a, self.values[a] + step);
         }
-        (best.0, first_crossing == 1.0)
+        Ok((best.0, first_crossing == 1.0))
     }
 }

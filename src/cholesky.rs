@@ -1,0 +1,101 @@
+//! `L L'` factors of symmetric matrices, of which only the lower triangle is read.
+
+use faer::Par;
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::cholesky::{llt, llt_pivoting};
+use faer::linalg::triangular_inverse::invert_lower_triangular;
+
+use crate::error::Result;
+use crate::gram::{Gram, Precision};
+use crate::linalg::{self, Mat, MatMut, MatRef};
+use crate::parallel::Team;
+use crate::random::hash;
+use crate::simd::{self, dispatch};
+
+/// Replaces the lower triangle with its factor, and says whether the matrix was positive definite.
+pub fn factorise(mut matrix: MatMut<f64>, team: &Team) -> Result<bool> {
+    // Past a block, the team shares the work and Ctrl-C is heard.
+    const BLOCK: usize = 96;
+    let mut gram = Gram::new(Precision::Double);
+    loop {
+        let step = if matrix.nrows() < 2 * BLOCK { matrix.nrows() } else { BLOCK };
+        let (mut corner, _, mut below, mut rest) = matrix.split_at_mut(step, step);
+        let need = llt::factor::cholesky_in_place_scratch::<f64>(step, Par::Seq, Default::default());
+        let mut scratch = MemBuffer::new(need);
+        let (stack, no_repair) = (MemStack::new(&mut scratch), Default::default());
+        let outcome = llt::factor::cholesky_in_place(corner.as_mut(), no_repair, Par::Seq, stack, Default::default());
+        // The library leaves its scratch work above the diagonal.
+        (1..step).for_each(|j| linalg::column_mut(corner.as_mut(), j)[..j].fill(0.0));
+        if outcome.is_err() || rest.nrows() == 0 {
+            return Ok(outcome.is_ok());
+        }
+        let (work, mut pieces) = (rest.nrows() as f64 * Precision::Double.work_per_row(2 * step), vec![]);
+        let mut left = below.as_mut();
+        while left.nrows() > 0 {
+            let (piece, after) = linalg::split_rows(left, BLOCK);
+            pieces.push(piece);
+            left = after;
+        }
+        team.each(pieces, work, |piece| corner.solve_lower_triangular_in_place(piece.transpose_mut()))?;
+        gram.add(linalg::lower_columns(rest.as_mut()), -1.0, below.as_ref().transpose(), team)?;
+        matrix = rest;
+    }
+}
+
+/// Takes the largest pivot left until none exceeds `smallest`. Returns their order and their number.
+pub fn factorise_with_pivots(matrix: &mut Mat<f64>, smallest: f64) -> (Vec<usize>, usize) {
+    let size = matrix.nrows();
+    let (mut order, mut inverse_order): (Vec<usize>, _) = ((0..size).collect(), vec![0; size]);
+    (0..size).for_each(|j| matrix[(j, j)] = matrix[(j, j)].max(0.0));
+    if (0..size).all(|j| matrix[(j, j)] <= smallest) {
+        return (order, 0);
+    }
+    let need = llt_pivoting::factor::cholesky_in_place_scratch::<usize, f64>(size, Par::Seq, Default::default());
+    let outcome = llt_pivoting::factor::cholesky_in_place(
+        matrix.as_mut(),
+        &mut order,
+        &mut inverse_order,
+        Par::Seq,
+        MemStack::new(&mut MemBuffer::new(need)),
+        Default::default(),
+    );
+    let rank = outcome.map_or(0, |(info, _)| info.rank);
+    (order, (0..rank).take_while(|&j| matrix[(j, j)].powi(2) > smallest).count())
+}
+
+/// `vector := L^-1 vector`.
+pub fn solve_forward(lower: MatRef<f64>, vector: &mut [f64]) {
+    dispatch!(cpu => for j in 0..lower.ncols() {
+        let (column, (own, later)) = (&linalg::column(lower, j)[j..], vector[j..].split_at_mut(1));
+        own[0] *= column[0].recip();
+        simd::add_scaled_on(cpu, later, -own[0], &column[1..]);
+    });
+}
+
+/// `vector := L^-T vector`.
+pub fn solve_backward(lower: MatRef<f64>, vector: &mut [f64]) {
+    dispatch!(cpu => for j in (0..lower.ncols()).rev() {
+        let column = &linalg::column(lower, j)[j..];
+        vector[j] = (vector[j] - simd::dot_on(cpu, &column[1..], &vector[j + 1..])) * column[0].recip();
+    });
+}
+
+/// `L^-T`: for the factor of `H`, a `B` with `B' H B = I`.
+pub fn inverse_transposed(lower: MatRef<f64>) -> Mat<f64> {
+    let mut upper = Mat::zeros(lower.nrows(), lower.nrows());
+    invert_lower_triangular(upper.as_mut().transpose_mut(), lower, Par::Seq);
+    upper
+}
+
+/// About the least eigenvalue of `L L'`, erring high: two rounds of inverse iteration, or a pivot if one is smaller.
+pub fn weakest_curvature(lower: MatRef<f64>) -> f64 {
+    let size = lower.nrows();
+    let mut vector: Vec<f64> = (0..size as u64).map(|j| hash(0, j) as i64 as f64 * 1e-19).collect();
+    solve_forward(lower, &mut vector);
+    solve_backward(lower, &mut vector);
+    solve_forward(lower, &mut vector);
+    let before = simd::dot(&vector, &vector);
+    solve_backward(lower, &mut vector);
+    let estimate = before / simd::dot(&vector, &vector);
+    (0..size).map(|j| lower[(j, j)].powi(2)).fold(if size == 0 { 1.0 } else { estimate.max(0.0) }, f64::min)
+}
