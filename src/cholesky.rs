@@ -5,12 +5,13 @@ use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::{llt, llt_pivoting};
 use faer::linalg::triangular_inverse::invert_lower_triangular;
 
+use crate::data::runs;
 use crate::error::Result;
 use crate::gram::{Gram, Precision};
 use crate::linalg::{self, Mat, MatMut, MatRef};
 use crate::parallel::Team;
 use crate::random::hash;
-use crate::simd::{self, dispatch};
+use crate::simd::{self, LANES, SimdBase, SimdFloat, dispatch};
 
 /// Replaces the lower triangle with its factor, and says whether the matrix was positive definite.
 pub fn factorise(mut matrix: MatMut<f64>, team: &Team) -> Result<bool> {
@@ -63,20 +64,62 @@ pub fn factorise_with_pivots(matrix: &mut Mat<f64>, smallest: f64) -> (Vec<usize
     (order, (0..rank).take_while(|&j| matrix[(j, j)].powi(2) > smallest).count())
 }
 
+/// Eight columns of `lower` from column `first` on, each below their block on the diagonal. None if fewer are left.
+#[inline(always)]
+fn below_block(lower: MatRef<'_, f64>, first: usize) -> Option<[&[f64]; LANES]> {
+    let mut columns: [&[f64]; LANES] = [&[]; LANES];
+    for (k, column) in columns.iter_mut().enumerate().filter(|_| first + LANES < lower.nrows()) {
+        *column = &linalg::column(lower, first + k)[first + LANES..];
+    }
+    (first + LANES < lower.nrows()).then_some(columns)
+}
+
 /// `vector := L^-1 vector`.
 pub fn solve_forward(lower: MatRef<f64>, vector: &mut [f64]) {
-    dispatch!(cpu => for j in 0..lower.ncols() {
-        let (column, (own, later)) = (&linalg::column(lower, j)[j..], vector[j..].split_at_mut(1));
-        own[0] *= column[0].recip();
-        simd::add_scaled_on(cpu, later, -own[0], &column[1..]);
+    dispatch!(cpu => for block in runs(0..lower.ncols(), LANES) {
+        let (own, later) = vector[block.start..].split_at_mut(block.len());
+        for (k, j) in block.clone().enumerate() {
+            let column = &linalg::column(lower, j)[block.clone()];
+            own[k] *= column[k].recip();
+            (k + 1..own.len()).for_each(|i| own[i] -= column[i] * own[k]);
+        }
+        let Some(columns) = below_block(lower, block.start) else { continue };
+        let (own, (lines, rest)) = (&own[..LANES], later.as_chunks_mut::<LANES>());
+        for (line, out) in lines.iter_mut().enumerate() {
+            let mut sum = simd::load(cpu, out);
+            for k in 0..LANES {
+                sum = simd::load(cpu, &simd::lines(columns[k])[line]).mul_add(-own[k], sum);
+            }
+            sum.store_array(out);
+        }
+        for (i, out) in (lines.len() * LANES..).zip(rest) {
+            (0..LANES).for_each(|k| *out -= columns[k][i] * own[k]);
+        }
     });
 }
 
 /// `vector := L^-T vector`.
 pub fn solve_backward(lower: MatRef<f64>, vector: &mut [f64]) {
-    dispatch!(cpu => for j in (0..lower.ncols()).rev() {
-        let column = &linalg::column(lower, j)[j..];
-        vector[j] = (vector[j] - simd::dot_on(cpu, &column[1..], &vector[j + 1..])) * column[0].recip();
+    dispatch!(cpu => for first in (0..lower.ncols()).step_by(LANES).rev() {
+        let (own, later) = vector[first..].split_at_mut(LANES.min(lower.ncols() - first));
+        if let Some(columns) = below_block(lower, first) {
+            let (mut sums, (lines, rest)) = ([simd::splat(cpu, 0.0); LANES], later.as_chunks::<LANES>());
+            for (line, values) in lines.iter().enumerate() {
+                for k in 0..LANES {
+                    sums[k] = simd::load(cpu, &simd::lines(columns[k])[line]).mul_add(simd::load(cpu, values), sums[k]);
+                }
+            }
+            let [a, b, c, d, e, f, g, h] = sums;
+            let mut totals = [simd::totals([a, b, c, d]), simd::totals([e, f, g, h])];
+            for (i, value) in (lines.len() * LANES..).zip(rest) {
+                (0..LANES).for_each(|k| totals[k / 4][k % 4] += columns[k][i] * value);
+            }
+            own.iter_mut().zip(totals.as_flattened()).for_each(|(own, total)| *own -= total);
+        }
+        for k in (0..own.len()).rev() {
+            let column = &linalg::column(lower, first + k)[first..][..own.len()];
+            own[k] = (k + 1..own.len()).rfold(own[k], |rest, i| rest - column[i] * own[i]) * column[k].recip();
+        }
     });
 }
 

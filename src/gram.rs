@@ -80,6 +80,7 @@ impl Triangle {
 }
 
 /// Adds Gram matrices to lower triangles, given as their columns from the diagonal down. It keeps its working space.
+#[derive(Clone)]
 pub struct Gram {
     precision: Precision,
     bands: Buffer,
@@ -121,7 +122,9 @@ impl Gram {
         const IN_PLACE: usize = 192;
         let (size, width, band) = (lower.len(), simd::padded(lower.len()), BAND * T::LANES);
         let (rows, lines) = (slab.len() / width, size.div_ceil(T::LANES));
-        let (work, in_place) = (rows as f64 * self.precision.work_per_row(size), T::LANES == LANES && size <= IN_PLACE);
+        // Threads have to pass the slab between their caches, so it takes more work than usual to occupy them.
+        let work = rows as f64 * self.precision.work_per_row(size) / 3.0;
+        let in_place = T::LANES == LANES && size <= IN_PLACE;
         // Fetching an address that does not exist is slow.
         let upcoming = Some(std::mem::take(&mut self.upcoming)).filter(|range| !range.is_empty());
         let upcoming = upcoming.unwrap_or(slab.as_ptr().addr()..slab.as_ptr().addr());

@@ -11,7 +11,10 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use crate::error::{Error, Result};
 
 /// Work is counted in values read from memory. Below this much, waking a thread costs more than it saves.
-const WORK_PER_THREAD: f64 = 200_000.0;
+const WORK_PER_THREAD: f64 = 100_000.0;
+/// Starting the threads costs more, so it waits until a call has had work for this many, at once or bit by bit.
+const WORTH_STARTING: usize = 5;
+const MOST_THREADS: usize = 256;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The caller's hook, polled on the caller's thread. An error from it ends the call.
@@ -22,6 +25,7 @@ pub struct Team<'a> {
     /// `None` is [`default_threads`].
     threads: Option<usize>,
     helpers: OnceLock<Option<ThreadPool>>,
+    demand: AtomicUsize,
     caller: ThreadId,
     interrupt: Interrupt<'a>,
     last_poll: Mutex<Option<Instant>>,
@@ -38,8 +42,8 @@ fn default_threads() -> usize {
 
 impl<'a> Team<'a> {
     pub fn new(threads: Option<usize>, interrupt: Interrupt<'a>) -> Self {
-        let (helpers, last_poll, failed) = Default::default();
-        Self { threads, helpers, caller: thread::current().id(), interrupt, last_poll, failed }
+        let (helpers, demand, last_poll, failed) = Default::default();
+        Self { threads, helpers, demand, caller: thread::current().id(), interrupt, last_poll, failed }
     }
 
     /// For work that is brief, or is one thread's share already.
@@ -63,8 +67,13 @@ impl<'a> Team<'a> {
     }
 
     /// How many threads `work` can keep busy.
-    pub fn useful_threads(work: f64) -> usize {
-        (work / WORK_PER_THREAD) as usize
+    pub fn useful_threads(&self, work: f64) -> usize {
+        let threads = (work / WORK_PER_THREAD).min(MOST_THREADS as f64) as usize;
+        if threads > 1 && self.demand.fetch_add(threads, Ordering::Relaxed) + threads >= WORTH_STARTING {
+            threads
+        } else {
+            1
+        }
     }
 
     /// Runs each task on one of up to `most_threads` threads, and gives `add` the results in task order. A slow thread
@@ -95,7 +104,7 @@ impl<'a> Team<'a> {
 
     /// Runs `run` on each piece, in any order. Together they cost `work`.
     pub fn each<T: Send>(&self, pieces: impl IntoIterator<Item = T>, work: f64, run: impl Fn(T) + Sync) -> Result<()> {
-        let threads = Self::useful_threads(work);
+        let threads = self.useful_threads(work);
         if threads < 2 {
             pieces.into_iter().for_each(run);
             return Ok(());
@@ -186,7 +195,6 @@ impl<'a> Team<'a> {
 
     /// `None` when there is one thread, or the system refuses more.
     fn helpers(&self) -> Option<&ThreadPool> {
-        const MOST_THREADS: usize = 256;
         let start = || {
             let helpers = self.threads.unwrap_or_else(default_threads).clamp(1, MOST_THREADS) - 1;
             (helpers > 0).then(|| ThreadPoolBuilder::new().num_threads(helpers).build().ok()).flatten()

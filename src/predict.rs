@@ -73,11 +73,11 @@ pub fn predict(x: &Matrix, theta: &Theta, output: Output, out: &mut [f64], team:
         })
     };
 
-    let threads = Team::useful_threads(x.work() * outputs as f64);
+    let threads = team.useful_threads(x.work() * outputs as f64);
     if threads < 2 {
         return predict_run(0, out);
     }
-    let run = x.rows().div_ceil(threads.min(256)).next_multiple_of(8);
+    let run = x.rows().div_ceil(threads).next_multiple_of(8);
     let pieces: Vec<Mutex<&mut [f64]>> = out.chunks_mut(run * width).map(Mutex::new).collect();
     let predict_piece = |index: usize| predict_run(index * run, &mut pieces[index].lock().expect("one user"));
     team.fold(pieces.len(), threads, predict_piece, |()| {})

@@ -4,13 +4,13 @@
 //! Whatever a kernel calls must be `#[inline(always)]`, or it is compiled for the baseline CPU.
 
 use aligned_vec::{AVec, ConstAlign};
-use fearless_simd::{Level, Select, SimdMask, SimdNarrow, SimdSplit, f32x16, f64x4, f64x8, mask64x8};
+use fearless_simd::{ExtractToken, Level, SimdNarrow, SimdSplit, f32x16, f64x8, mask64x8, u64x8};
 
-pub use fearless_simd::{Simd as Cpu, SimdBase, SimdFloat};
+pub use fearless_simd::{Select, Simd as Cpu, SimdBase, SimdFloat, SimdMask};
 
 pub const LANES: usize = 8;
 pub type Lanes<C> = f64x8<C>;
-pub type Quad<C> = f64x4<C>;
+pub type Words<C> = u64x8<C>;
 /// Values that start on a cache line, so that no vector straddles two.
 pub type Buffer = AVec<f64, ConstAlign<64>>;
 
@@ -96,12 +96,6 @@ pub fn load<C: Cpu>(cpu: C, line: &[f64; LANES]) -> Lanes<C> {
 #[inline(always)]
 pub fn splat<C: Cpu>(cpu: C, value: f64) -> Lanes<C> {
     Lanes::splat(cpu, value)
-}
-
-/// Three values, with the last repeated in the spare lane.
-#[inline(always)]
-pub fn triple<C: Cpu>(cpu: C, [a, b, c]: [f64; 3]) -> Quad<C> {
-    Quad::load_array(cpu, [a, b, c, c])
 }
 
 /// The lanes of a row's last vector that belong to the row.
@@ -311,6 +305,19 @@ pub fn ln_1p_of_fraction(x: f64) -> f64 {
     ratio * polynomial(&SERIES, ratio * ratio)
 }
 
+/// `x^(-1/4)` to nine digits, for a normal `x`. Two square roots and a division would take three times as long.
+#[inline(always)]
+pub fn inverse_fourth_root<C: Cpu>(x: Lanes<C>) -> Lanes<C> {
+    // A float's bits are nearly its logarithm, which gives the root to 3%. Newton's method does the rest.
+    const FIVE_QUARTERS_OF_ONE: u64 = 0x4feb_0c0b_0000_0000;
+    let mut root = Lanes::from_bits(Words::splat(x.token(), FIVE_QUARTERS_OF_ONE) - (x.to_bits() >> 2));
+    for _ in 0..3 {
+        let square = root * root;
+        root *= (x * -0.25 * square).mul_add(square, 1.25);
+    }
+    root
+}
+
 #[cfg(test)]
 pub mod tests {
     use super::*;
@@ -356,6 +363,14 @@ pub mod tests {
             });
             sums.collect()
         });
+    }
+
+    #[test]
+    fn the_inverse_fourth_root_has_nine_digits() {
+        for x in (-2000..20_000).map(|i| (f64::from(i) * 0.023).exp()) {
+            let root = dispatch!(cpu => inverse_fourth_root(splat(cpu, x))[0]);
+            assert!((root * x.powf(0.25) - 1.0).abs() < 1e-9, "{x}");
+        }
     }
 
     #[test]

@@ -389,3 +389,16 @@ def test_a_signal_leaves_no_file_behind(fit, number):
         assert process.communicate()[1] == b""
     assert process.returncode == 128 + number
     assert sorted(os.listdir()) == ["data.csv", "m"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_a_query_ends_the_command_quietly(number, monkeypatch, capsys):
+    def as_duckdb_does(_):
+        try:
+            signal.raise_signal(number)
+        except BaseException:
+            raise RuntimeError("Query interrupted") from None
+
+    monkeypatch.setattr("gdrs.cli.commands.fit", as_duckdb_does)
+    assert main(["fit", "data.csv", "-o", "m"]) == 128 + number
+    assert capsys.readouterr().err == ""

@@ -260,6 +260,23 @@ impl<'a> DenseTile<'a> {
         sum.reduce_sum()
     }
 
+    #[inline(always)]
+    pub(super) fn checksum<C: Cpu>(self, cpu: C, row_keys: &[u32], column_keys: &[u32]) -> u64 {
+        let (tail, mut total) = (Tail::of(cpu, self.columns), 0u64);
+        for (line, column_keys) in column_keys.as_chunks::<LANES>().0[..self.lines()].iter().enumerate() {
+            let mut sums = simd::Words::splat(cpu, 0);
+            for (row, &key) in row_keys[..self.rows].iter().enumerate() {
+                simd::prefetch(self.address(row + self.rows, line));
+                let bits = self.load_one(cpu, row, line, tail).to_bits();
+                sums += ((bits ^ (bits >> 32)) & u64::from(u32::MAX)) * u64::from(key);
+            }
+            for (sum, &key) in sums.to_array().into_iter().zip(column_keys) {
+                total = total.wrapping_add(sum.wrapping_mul(key.into()));
+            }
+        }
+        total
+    }
+
     /// Shows `visit` each column where the centred row is not zero, and its value there.
     #[inline(always)]
     pub(super) fn for_each_nonzero<C: Cpu>(self, cpu: C, row: usize, mut visit: impl FnMut(usize, f64)) {

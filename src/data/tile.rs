@@ -62,6 +62,14 @@ impl<'a> Tile<'a> {
         }
     }
 
+    #[inline(always)]
+    pub fn for_each_nonzero<C: Cpu>(self, cpu: C, row: usize, mut visit: impl FnMut(usize, f64)) {
+        match self {
+            Self::Dense(tile) => tile.for_each_nonzero(cpu, row, visit),
+            Self::Sparse(tile) => tile.row(row).entries().filter(|entry| entry.1 != 0.0).for_each(|(j, x)| visit(j, x)),
+        }
+    }
+
     /// `margins[i] = x_i . coef + intercept`, with `coef` padded. A row's result does not depend on its place.
     #[inline(always)]
     pub fn margins<C: Cpu>(self, cpu: C, coef: &[f64], intercept: f64, margins: &mut [f64]) {
@@ -164,6 +172,23 @@ impl<'a> Tile<'a> {
             Self::Dense(tile) => tile.squared_norm(cpu, row),
             Self::Sparse(tile) => simd::dot_on(cpu, tile.row(row).values, tile.row(row).values),
         }
+    }
+
+    /// The wrapping sum of each value's bits, folded in half, times the keys of its row and its column. The latter are
+    /// padded. It does not matter whether a zero is stored.
+    #[inline(always)]
+    pub fn checksum<C: Cpu>(self, cpu: C, row_keys: &[u32], column_keys: &[u32]) -> u64 {
+        let Self::Dense(tile) = self else {
+            let mut total = 0u64;
+            for (i, &row_key) in row_keys.iter().enumerate() {
+                self.for_each_entry(i, |j, value| {
+                    let folded = u64::from((value.to_bits() ^ (value.to_bits() >> 32)) as u32);
+                    total = total.wrapping_add((folded * u64::from(row_key)).wrapping_mul(column_keys[j].into()));
+                });
+            }
+            return total;
+        };
+        tile.checksum(cpu, row_keys, column_keys)
     }
 
     /// Adds `basis' x_i` to column `i` of `out`. `basis_by_row` is the basis transposed, so a row of it is contiguous.

@@ -4,6 +4,7 @@
 //! A rate starts from the column's scale and falls as evidence comes in. How bold the start should be depends on how
 //! noisy the targets are, so three learners run side by side and the one with the lowest recent loss is the model.
 
+use super::desk::{Desk, Gains, rate};
 use super::{Field, Lesson, Tally, count_nonzeros};
 use crate::data::Tile;
 use crate::error::Result;
@@ -11,11 +12,8 @@ use crate::gauge::Gauge;
 use crate::loss::{Locals, Loss};
 use crate::objective::Objective;
 use crate::penalty::Nonzeros;
-use crate::simd::{self, Cpu, Quad, SimdBase, SimdFloat, dispatch};
+use crate::simd::{self, Cpu, LANES, dispatch};
 use crate::theta::Theta;
-
-/// A column that is this seldom zero is centred, so that a timestamp does not act as a second intercept.
-const NEARLY_ALWAYS: f64 = 0.9;
 
 #[derive(Clone)]
 pub struct Adaptive {
@@ -48,17 +46,17 @@ struct Column {
     last_row: f64,
 }
 
-/// One non-zero of the row being learned.
-struct Entry {
-    column: usize,
-    /// The value is `centre + deviation`.
-    centre: f64,
-    deviation: f64,
-    scale: f64,
-    /// What is left of the coefficient, and of its evidence.
-    trust: f64,
-    retention: f64,
-    rows_per_sighting: f64,
+/// Working space for one call.
+#[derive(Default)]
+struct Room {
+    desk: Desk,
+    /// The columns whose state is on the desk, and not in the model.
+    held: Vec<usize>,
+    /// The row's values in them.
+    values: Vec<f64>,
+    /// The learners are scored as three rows with one target.
+    margins: Vec<f64>,
+    terms: Locals,
 }
 
 impl Adaptive {
@@ -124,194 +122,170 @@ impl Adaptive {
     }
 
     pub fn learn(&mut self, lesson: &Lesson, tally: &mut Tally, nonzeros: &mut [Nonzeros]) -> Result<()> {
-        let (block, outputs) = (lesson.block, lesson.loss.outputs());
-        let (mut entries, mut rates) = (Vec::with_capacity(64), Vec::with_capacity(64));
-        // The learners are scored as three rows with one target.
-        let (mut margins, mut terms) = (vec![0.0; 3 * outputs], Locals::default());
+        let (block, mut room) = (lesson.block, Room::default());
         lesson.for_each_tile(|rows, tile| {
             for (i, row) in rows.enumerate().filter(|&(_, row)| block.weight(row) > 0.0) {
-                let (target, weight) = (block.y[row], block.weight(row));
-                tally.count_row(weight, lesson.retention);
-                count_nonzeros(nonzeros, tile, i, weight);
-                self.read_row(tile, i, tally.rows, lesson, &mut entries);
-
-                self.predict(&entries, &mut margins);
-                lesson.loss.at_rows(&[target; 3], &margins, &mut terms);
-                tally.record_loss(weight * terms.values[self.best()], weight, lesson.retention);
-                let (memory, weight) =
-                    (lesson.retention.min(1.0 - 4.0 / (tally.rows + 4.0)), weight * tally.rows / tally.weight);
-                self.totals
-                    .losses
-                    .iter_mut()
-                    .zip(&terms.values)
-                    .for_each(|(total, loss)| *total = memory * *total + weight * loss);
-                if self.shrink_young_coefficients(&entries) {
-                    self.predict(&entries, &mut margins);
-                    lesson.loss.at_rows(&[target; 3], &margins, &mut terms);
-                }
-                for k in 0..outputs {
-                    let [margins, slopes, curvatures] =
-                        [&margins, &terms.slopes, &terms.curvatures].map(|all| &all[3 * k..][..3]);
-                    let curvature =
-                        each(|l| lesson.loss.steady_curvature(target, margins[l], slopes[l], curvatures[l]));
-                    let row =
-                        Row { entries: &entries, residual: each(|l| -slopes[l] / curvature[l]), curvature, weight };
-                    dispatch!(cpu => self.step(cpu, k, &row, lesson, &mut rates));
-                }
+                tally.count_row(block.weight(row), lesson.retention);
+                count_nonzeros(nonzeros, tile, i, block.weight(row));
+                self.lay_out(tile, i, &mut room);
+                dispatch!(cpu => self.learn_row(cpu, &mut room, lesson, tally, row));
             }
             lesson.team.checkpoint()
-        })
+        })?;
+        self.put_back(&mut room);
+        Ok(())
     }
 
-    /// Fills `entries` from a tile's row `i`, which is the stream's row number `rows`.
-    fn read_row(&mut self, tile: Tile, i: usize, rows: f64, lesson: &Lesson, entries: &mut Vec<Entry>) {
-        if let Tile::Sparse(tile) = tile {
-            tile.row(i).indices.iter().for_each(|&j| self.prefetch(j as usize));
-        }
-        // New columns are counted before any scale is read, so the order of a row's entries does not matter.
-        tile.for_each_entry(i, |j, value| {
-            if value != 0.0 && self.columns[j].values.weight == 0.0 {
-                self.totals.columns_seen += 1.0;
-                self.totals.log_squares += 2.0 * value.abs().ln();
-            }
+    /// Puts a tile's row `i` on the desk. Full rows share one layout of all the columns, and others get their own.
+    fn lay_out(&mut self, tile: Tile, i: usize, room: &mut Room) {
+        let columns = self.columns.len();
+        let is_full = dispatch!(_ => match tile {
+            Tile::Dense(tile) => 3 * tile.stored_row(i).iter().filter(|&&value| value != 0.0).count() > columns,
+            Tile::Sparse(_) => false,
         });
-        entries.clear();
-        tile.for_each_entry(i, |j, value| {
-            if value != 0.0 {
-                entries.push(self.sight(j, value, rows, lesson));
+        if !(is_full && room.held.len() == columns) {
+            self.put_back(room);
+            room.values.clear();
+            if is_full {
+                room.held.extend(0..columns);
+            } else {
+                dispatch!(cpu => tile.for_each_nonzero(cpu, i, |j, value| {
+                    self.prefetch(j);
+                    room.held.push(j);
+                    room.values.push(value);
+                }));
             }
+            self.take_out(room);
+        }
+        room.values.resize(simd::padded(room.held.len()), 0.0);
+        dispatch!(cpu => {
+            if is_full {
+                tile.write_row(cpu, i, &mut room.values);
+            }
+            room.desk.columns.iter_mut().zip(simd::lines(&room.values)).for_each(|(own, line)| own.deviation = *line);
         });
-        let size: f64 =
-            entries.iter().filter(|entry| entry.scale > 0.0).map(|entry| entry.deviation.powi(2) / entry.scale).sum();
-        self.totals.row_size += (size - self.totals.row_size) / rows;
-    }
-
-    fn predict(&self, entries: &[Entry], margins: &mut [f64]) {
-        for (k, margins) in margins.as_chunks_mut::<3>().0.iter_mut().enumerate() {
-            let coef = self.thetas.each_ref().map(|theta| theta.coef(k));
-            let add = |sums: [f64; 3], entry: &Entry| {
-                each(|l| sums[l] + coef[l][entry.column] * (entry.centre + entry.deviation))
-            };
-            *margins = entries.iter().fold(each(|l| self.thetas[l].intercept(k)), add);
-        }
-    }
-
-    /// Returns whether any changed.
-    fn shrink_young_coefficients(&mut self, entries: &[Entry]) -> bool {
-        let mut changed = false;
-        for entry in entries.iter().filter(|entry| entry.trust < 1.0) {
-            for theta in &mut self.thetas {
-                for k in 0..theta.outputs() {
-                    let change = (entry.trust - 1.0) * theta.coef(k)[entry.column];
-                    theta.coef_mut(k)[entry.column] += change;
-                    *theta.intercept_mut(k) -= change * entry.centre;
-                }
-            }
-            changed = true;
-        }
-        changed
     }
 
     /// A column's state lies in five places, which are all far from the last column's.
+    #[inline(always)]
     fn prefetch(&self, column: usize) {
         simd::prefetch(&self.columns[column]);
         simd::prefetch(&self.evidence[column]);
         self.thetas.iter().for_each(|theta| simd::prefetch(&theta.coef(0)[column]));
     }
 
-    /// Updates a column's statistics with `value`, from the stream's row number `rows`.
+    fn take_out(&mut self, room: &mut Room) {
+        room.desk.clear(self.thetas[0].outputs(), room.held.len());
+        self.pair_with_desk(room, |own, on_desk| *on_desk = *own);
+    }
+
+    fn put_back(&mut self, room: &mut Room) {
+        self.pair_with_desk(room, |own, on_desk| *own = *on_desk);
+        room.held.clear();
+    }
+
+    /// Shows `visit` each value of the held columns' state, and its place on the desk.
     #[inline(always)]
-    fn sight(&mut self, j: usize, value: f64, rows: f64, lesson: &Lesson) -> Entry {
-        let (column, totals) = (&mut self.columns[j], &self.totals);
-        column.values.add(value, 1.0);
-        let Nonzeros { weight: sightings, mean, variance } = column.values;
-        let is_centred = lesson.settings.fit_intercept && sightings > NEARLY_ALWAYS * rows;
-        let (centre, mut scale) =
-            if is_centred { (mean, column.values.squared_scale(rows)) } else { (0.0, variance + mean * mean) };
-        if sightings <= 3.0 && scale > 0.0 && value != 1.0 && totals.columns_seen > 0.0 {
-            // A first value may be tiny by chance, and would earn a huge coefficient. Other columns tell what is usual.
-            scale = scale.max(3.5 * (totals.log_squares / totals.columns_seen).exp());
+    fn pair_with_desk(&mut self, Room { desk, held, .. }: &mut Room, visit: impl Fn(&mut f64, &mut f64)) {
+        for (held, on_desk) in held.chunks(LANES).zip(&mut desk.columns) {
+            for (lane, &j) in held.iter().enumerate() {
+                let Column { values, scale, last_row } = &mut self.columns[j];
+                visit(&mut values.weight, &mut on_desk.sightings[lane]);
+                visit(&mut values.mean, &mut on_desk.mean[lane]);
+                visit(&mut values.variance, &mut on_desk.variance[lane]);
+                visit(scale, &mut on_desk.scale[lane]);
+                visit(last_row, &mut on_desk.last_row[lane]);
+            }
         }
-        scale = if scale < 1e-280 { 0.0 } else { scale };
-        // A young coefficient was learned in steps to suit a scale that has now proved too small.
-        let trust = if sightings < 30.0 && column.scale > 0.0 && scale > 2.0 * column.scale {
-            (column.scale / scale).sqrt()
-        } else {
-            1.0
-        };
-        let retention =
-            lesson.settings.half_life.map_or(1.0, |half_life| ((column.last_row - rows) / half_life).exp2());
-        (column.scale, column.last_row) = (scale, rows);
-        Entry {
-            column: j,
-            centre,
-            deviation: value - centre,
-            scale,
-            trust,
-            retention,
-            rows_per_sighting: rows / sightings,
+        let of_outputs = desk.weights.chunks_mut(desk.columns.len().max(1));
+        for (k, (weights, evidence)) in of_outputs.zip(self.evidence.chunks_mut(self.columns.len() + 1)).enumerate() {
+            let coef = self.thetas.each_mut().map(|theta| theta.coef_mut(k));
+            for (held, on_desk) in held.chunks(LANES).zip(weights) {
+                for (lane, &j) in held.iter().enumerate() {
+                    for l in 0..3 {
+                        visit(&mut coef[l][j], &mut on_desk.coef[l][lane]);
+                        visit(&mut evidence[j][l], &mut on_desk.evidence[l][lane]);
+                    }
+                }
+            }
         }
     }
 
-    /// One output's step, with a learner in each SIMD lane.
+    /// Learns the block's `row`, which is on the desk and has been counted.
     #[inline(always)]
-    fn step<C: Cpu>(&mut self, cpu: C, output: usize, row: &Row, lesson: &Lesson, rates: &mut Vec<[f64; 4]>) {
-        let columns = self.columns.len();
-        let (evidence, of_intercept) = self.evidence[output * (columns + 1)..][..=columns].split_at_mut(columns);
-        let prior_per_scale = simd::triple(cpu, each(|l| self.totals.row_size.max(1.0) / boldness(lesson.loss, l)));
-        let mut of_columns = Quad::splat(cpu, 0.0);
-        rates.clear();
-        for entry in row.entries {
-            let known = simd::triple(cpu, evidence[entry.column]) * entry.retention;
-            let rate =
-                if entry.scale > 0.0 { rate(prior_per_scale * entry.scale, known) } else { Quad::splat(cpu, 0.0) };
-            of_columns += rate * (entry.deviation * entry.deviation);
-            rates.push(rate.to_array());
+    fn learn_row<C: Cpu>(&mut self, cpu: C, room: &mut Room, lesson: &Lesson, tally: &mut Tally, row: usize) {
+        let (target, weight, totals) = (lesson.block.y[row], lesson.block.weight(row), &mut self.totals);
+        // New columns are counted before any scale is read, so the order of a row's entries does not matter.
+        let has_young = room.desk.find_new_columns(cpu, |value| {
+            totals.columns_seen += 1.0;
+            totals.log_squares += 2.0 * value.abs().ln();
+        });
+        let knows_usual = has_young && totals.columns_seen > 0.0;
+        let usual_scale = if knows_usual { 3.5 * (totals.log_squares / totals.columns_seen).exp() } else { 0.0 };
+        totals.row_size += (room.desk.sight(cpu, tally.rows, usual_scale, lesson) - totals.row_size) / tally.rows;
+
+        self.score(cpu, room, lesson.loss, target);
+        tally.record_loss(weight * room.terms.values[self.best()], weight, lesson.retention);
+        let (memory, weight) =
+            (lesson.retention.min(1.0 - 4.0 / (tally.rows + 4.0)), weight * tally.rows / tally.weight);
+        self.totals.losses = each(|l| memory * self.totals.losses[l] + weight * room.terms.values[l]);
+        if room.desk.has_distrusted() {
+            (0..lesson.loss.outputs()).for_each(|k| self.move_intercepts(k, room.desk.shrink_distrusted(k)));
+            self.score(cpu, room, lesson.loss, target);
         }
+        for k in 0..lesson.loss.outputs() {
+            let [margins, slopes, curvatures] =
+                [&room.margins, &room.terms.slopes, &room.terms.curvatures].map(|all| &all[3 * k..][..3]);
+            let curvature = each(|l| lesson.loss.steady_curvature(target, margins[l], slopes[l], curvatures[l]));
+            let row = Row { residual: each(|l| -slopes[l] / curvature[l]), curvature, weight, number: tally.rows };
+            self.step(cpu, &mut room.desk, k, &row, lesson);
+        }
+    }
+
+    #[inline(always)]
+    fn score<C: Cpu>(&self, cpu: C, room: &mut Room, loss: Loss, target: f64) {
+        room.margins.clear();
+        for k in 0..loss.outputs() {
+            let margins = room.desk.margins(cpu, k);
+            room.margins.extend(each(|l| margins[l] + self.thetas[l].intercept(k)));
+        }
+        loss.at_rows(&[target; 3], &room.margins, &mut room.terms);
+    }
+
+    fn move_intercepts(&mut self, output: usize, moves: [f64; 3]) {
+        self.thetas.iter_mut().zip(moves).for_each(|(theta, moved)| *theta.intercept_mut(output) += moved);
+    }
+
+    #[inline(always)]
+    fn step<C: Cpu>(&mut self, cpu: C, desk: &mut Desk, output: usize, row: &Row, lesson: &Lesson) {
+        let priors = each(|l| self.totals.row_size.max(1.0) / boldness(lesson.loss, l));
+        let of_columns = desk.set_rates(cpu, output, priors, lesson.settings.half_life.is_some());
         // A classifier's intercept must not run off after one row.
         let intercept_prior = if lesson.loss.is_regression() { 1e-8 } else { 0.1 };
-        let known_of_intercept = simd::triple(cpu, of_intercept[0]) * lesson.retention;
-        let intercept_rate = rate(Quad::splat(cpu, 1.0), known_of_intercept + (intercept_prior - 1.0))
-            * f64::from(lesson.settings.fit_intercept);
+        let evidence = &mut self.evidence[(output + 1) * (self.columns.len() + 1) - 1];
+        let mut known = [0.0; LANES];
+        known[..3].copy_from_slice(&each(|l| evidence[l] * lesson.retention));
+        let intercept_rates = *(rate(simd::splat(cpu, 1.0), simd::load(cpu, &known) + (intercept_prior - 1.0))
+            * f64::from(lesson.settings.fit_intercept));
 
-        let curvature = simd::triple(cpu, row.curvature);
-        let noise = (curvature * row.weight).recip();
-        let uncertainty = noise + intercept_rate + of_columns;
-        let gain = simd::triple(cpu, row.residual) / uncertainty;
-        // A column meets the penalty of all the rows that it sat out. The first steps' caution stands in for "auto".
-        let l2 = lesson.settings.l2.unwrap_or(0.0);
-        let (penalty, mut intercept_change) = (Quad::splat(cpu, l2) / (curvature * uncertainty), intercept_rate * gain);
-        let mut coef = self.thetas.each_mut().map(|theta| theta.coef_mut(output));
-        for (entry, &rate) in row.entries.iter().zip(&*rates) {
-            let (j, rate, square) = (entry.column, Quad::load_array(cpu, rate), entry.deviation * entry.deviation);
-            let old = simd::triple(cpu, [coef[0][j], coef[1][j], coef[2][j]]);
-            let mut new = old + rate * gain * entry.deviation;
-            if l2 > 0.0 {
-                new /= rate * penalty * entry.rows_per_sighting + 1.0;
-            }
-            // The change pivots about the column's centre.
-            intercept_change -= (new - old) * entry.centre;
-            // What the other columns are unsure of is noise to this one.
-            let known = simd::triple(cpu, evidence[j]) * entry.retention
-                + Quad::splat(cpu, square) / (uncertainty - rate * square).max(noise);
-            for (l, coef) in coef.iter_mut().enumerate() {
-                (coef[j], evidence[j][l]) = (new[l], known[l]);
-            }
-        }
-        let known_of_intercept = known_of_intercept + (noise + of_columns).recip();
-        for (l, theta) in self.thetas.iter_mut().enumerate() {
-            *theta.intercept_mut(output) += intercept_change[l];
-            of_intercept[0][l] = known_of_intercept[l];
-        }
+        let noise = each(|l| (row.curvature[l] * row.weight).recip());
+        let uncertainty = each(|l| noise[l] + intercept_rates[l] + of_columns[l]);
+        // The first steps' caution stands in for `l2="auto"`.
+        let penalty = each(|l| lesson.settings.l2.unwrap_or(0.0) / (row.curvature[l] * uncertainty[l]));
+        let gains = Gains { noise, uncertainty, gain: each(|l| row.residual[l] / uncertainty[l]), penalty };
+        *evidence = each(|l| known[l] + (noise[l] + of_columns[l]).recip());
+        let pivots = desk.step(cpu, output, &gains, row.number);
+        self.move_intercepts(output, each(|l| intercept_rates[l] * gains.gain[l] + pivots[l]));
     }
 }
 
-struct Row<'a> {
-    entries: &'a [Entry],
+struct Row {
     /// For each learner, how far the margin is from where this row's parabola is lowest.
     residual: [f64; 3],
     curvature: [f64; 3],
     weight: f64,
+    /// In the stream, from 1.
+    number: f64,
 }
 
 #[inline(always)]
@@ -331,12 +305,4 @@ fn at_face_value(prior: f64, information: f64) -> f64 {
     } else {
         information
     }
-}
-
-/// A Kalman filter's rate would fall like `1 / evidence`. The diagonal overstates what correlated columns have taught,
-/// so this falls more slowly, by the power 3/4.
-#[inline(always)]
-fn rate<C: Cpu>(prior: Quad<C>, evidence: Quad<C>) -> Quad<C> {
-    let root = (evidence / prior + 1.0).sqrt();
-    (prior * root * root.sqrt()).recip()
 }

@@ -2,6 +2,7 @@
 
 use super::Field;
 use crate::cholesky;
+use crate::error::Result;
 use crate::gram::{Gram, Precision};
 use crate::linalg::{self, Mat, MatMut, MatRef};
 use crate::parallel::Team;
@@ -63,9 +64,9 @@ impl Factor {
         }
     }
 
-    /// Adds `rows' rows`, in the plain form.
-    pub fn add_rows(&mut self, rows: MatRef<f64>) {
-        Gram::new(Precision::Double).add(linalg::lower_columns(self.matrix()), 1.0, rows, &Team::alone()).unwrap();
+    /// Adds `rows' rows` for padded rows, in the plain form.
+    pub fn add_rows(&mut self, rows: &[f64], gram: &mut Gram, team: &Team) -> Result<()> {
+        gram.add_panel(&mut linalg::lower_columns(self.matrix()), 1.0, rows, team)
     }
 
     /// Adds `weight * row row'` to the factors by square-root-free Givens rotations. `row` is padded, and used up.
@@ -92,34 +93,44 @@ impl Factor {
     }
 
     /// Back to the plain matrix, without the prior.
-    pub fn expand(&mut self) {
-        if self.is_factored() {
-            let roots: Vec<f64> = self.pivots.iter().map(|pivot| pivot.sqrt()).collect();
-            let (size, prior, mut matrix) =
-                (self.size, std::mem::replace(&mut self.prior, vec![0.0; self.size]), self.matrix());
-            let scaled = Mat::from_fn(size, size, |i, j| roots[j] * if i == j { 1.0 } else { matrix[(i, j)] });
-            matrix.fill(0.0);
-            (0..size).for_each(|j| matrix[(j, j)] = -prior[j]);
-            self.add_rows(scaled.transpose());
-            self.is_factored = [0.0];
+    pub fn expand(&mut self, team: &Team) -> Result<()> {
+        /// The columns of `L` go this many at a time, so that most of its zeros are skipped.
+        const STEP: usize = 64;
+        if !self.is_factored() {
+            return Ok(());
         }
+        let (size, width) = (self.size, simd::padded(self.size));
+        let (mut roots, mut gram) =
+            (std::mem::replace(&mut self.lower, simd::zeros(size * width)), Gram::new(Precision::Double));
+        for (j, column) in roots.chunks_exact_mut(width).enumerate() {
+            let root = self.pivots[j].sqrt();
+            column[j] = 1.0;
+            column[j..].iter_mut().for_each(|value| *value *= root);
+            self.lower[j * width + j] = -std::mem::take(&mut self.prior[j]);
+        }
+        self.is_factored = [0.0];
+        let rows = MatRef::from_row_major_slice_with_stride(&roots, size, size, width);
+        (0..size).step_by(STEP).try_for_each(|j| {
+            let corner = linalg::lower_columns(self.matrix().submatrix_mut(j, j, size - j, size - j));
+            gram.add(corner, 1.0, rows.submatrix(j, j, STEP.min(size - j), size - j), team)
+        })
     }
 
     /// Makes the factors include a prior near `wanted`. The prior drifts with every row, and following it exactly would
     /// cost `columns^3` each time.
-    pub fn follow_prior(&mut self, wanted: &[f64]) {
+    pub fn follow_prior(&mut self, wanted: &[f64], team: &Team) -> Result<()> {
         const DRIFT: f64 = 0.25;
         let is_stale = |(have, want): (&f64, &f64)| (want - have).abs() > DRIFT * have;
         if !self.is_factored() {
-            return self.factorise(wanted);
+            return self.factorise(wanted, team);
         }
         if !self.prior.iter().zip(wanted).fold(false, |any, pair| any | is_stale(pair)) {
-            return;
+            return Ok(());
         }
         let stale: Vec<usize> = (0..self.size).filter(|&j| is_stale((&self.prior[j], &wanted[j]))).collect();
         if stale.len() > 1 + self.size / 16 || stale.iter().any(|&j| wanted[j] < self.prior[j]) {
-            self.expand();
-            return self.factorise(wanted);
+            self.expand(team)?;
+            return self.factorise(wanted, team);
         }
         for j in stale {
             let mut unit = vec![0.0; simd::padded(self.size)];
@@ -127,9 +138,10 @@ impl Factor {
             let more = wanted[j] - std::mem::replace(&mut self.prior[j], wanted[j]);
             dispatch!(cpu => self.add_row(cpu, more, &mut unit));
         }
+        Ok(())
     }
 
-    fn factorise(&mut self, prior: &[f64]) {
+    fn factorise(&mut self, prior: &[f64], team: &Team) -> Result<()> {
         let (size, plain) = (self.size, self.lower.clone());
         let width = simd::padded(size);
         let diagonal: Vec<f64> = (0..size).map(|j| plain[j * width + j].max(0.0) + prior[j]).collect();
@@ -139,21 +151,22 @@ impl Factor {
             (0..size).for_each(|j| {
                 self.lower[j * width + j] = if diagonal[j] < NOTHING { 1.0 } else { diagonal[j] * (1.0 + padding) }
             });
-            if cholesky::factorise(self.matrix(), &Team::alone()).unwrap() {
+            if cholesky::factorise(self.matrix(), team)? {
                 break;
             }
         }
         for (j, column) in self.lower.chunks_exact_mut(width).enumerate() {
-            let (root, is_live) = (column[j], diagonal[j] >= NOTHING);
+            let (root, is_live, per_root) = (column[j], diagonal[j] >= NOTHING, column[j].recip());
             self.pivots[j] = if is_live { root * root } else { 0.0 };
             column[..=j].fill(0.0);
             // Long-forgotten correlations go to zero before they become subnormal, which is slow on many CPUs.
-            column
+            column[j..]
                 .iter_mut()
-                .for_each(|value| *value = if is_live && value.abs() > 1e-200 { *value / root } else { 0.0 });
+                .for_each(|value| *value = if is_live && value.abs() > 1e-200 { *value * per_root } else { 0.0 });
         }
         self.prior.copy_from_slice(prior);
         self.is_factored = [1.0];
+        Ok(())
     }
 
     /// Adds `(matrix + prior)^-1 residual` to `solution`, and leaves in `residual` the little that is not yet solved

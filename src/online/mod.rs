@@ -1,6 +1,7 @@
 //! A model that keeps learning, in memory that does not grow with the stream.
 
 mod adaptive;
+mod desk;
 mod factor;
 mod newton;
 mod state;

@@ -9,11 +9,12 @@
 
 use super::factor::Factor;
 use super::{Field, Lesson, Tally, count_nonzeros};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::gauge::Gauge;
-use crate::linalg::MatRef;
+use crate::gram::{Gram, Precision, SLAB_ROWS};
 use crate::loss::{Locals, Loss};
 use crate::objective::Objective;
+use crate::parallel::Team;
 use crate::penalty::Nonzeros;
 use crate::simd::{self, Buffer, Cpu, SimdBase, SimdFloat, dispatch};
 use crate::theta::Theta;
@@ -25,7 +26,6 @@ const PRIOR_ROWS: f64 = 1e-3;
 const PRIOR_ROWS_OF_CLASSES: f64 = 4.0;
 /// It is also at least this share of the diagonal, or rounding would outgrow it in a long stream.
 const PRIOR_SHARE: f64 = 1e-12;
-const PANEL_ROWS: usize = 256;
 
 #[derive(Clone)]
 pub struct Newton {
@@ -157,18 +157,21 @@ impl Newton {
         // The rows of a large first call would all be scored by a model that knows nothing.
         let rows_per_solve = |tally: &Tally| if lesson.loss == Loss::HalfSquared { tally.rows.max(64.0) } else { 1.0 };
         let (mut next_solve, last_row) = (tally.rows + rows_per_solve(tally), tally.rows + block.counted_rows as f64);
-        self.make_ready(in_bulk);
+        self.make_ready(in_bulk, lesson.team)?;
         lesson.for_each_tile(|rows, tile| {
-            dispatch!(cpu => for (i, row) in rows.enumerate().filter(|&(_, row)| block.weight(row) > 0.0) {
-                count_nonzeros(nonzeros, tile, i, block.weight(row));
-                tile.write_row(cpu, i, &mut room.row);
-                self.absorb(cpu, &mut room, lesson, tally, row);
-                if tally.rows >= next_solve.min(last_row) {
-                    self.solve(&mut room, lesson, tally, nonzeros);
-                    next_solve = tally.rows + rows_per_solve(tally);
-                    self.make_ready(in_bulk && tally.rows < last_row);
+            dispatch!(cpu => {
+                for (i, row) in rows.enumerate().filter(|&(_, row)| block.weight(row) > 0.0) {
+                    count_nonzeros(nonzeros, tile, i, block.weight(row));
+                    tile.write_row(cpu, i, &mut room.row);
+                    self.absorb(cpu, &mut room, lesson, tally, row)?;
+                    if tally.rows >= next_solve.min(last_row) {
+                        self.solve(&mut room, lesson, tally, nonzeros)?;
+                        next_solve = tally.rows + rows_per_solve(tally);
+                        self.make_ready(in_bulk && tally.rows < last_row, lesson.team)?;
+                    }
                 }
-            });
+                Ok::<_, Error>(())
+            })?;
             if in_bulk { Ok(()) } else { lesson.team.checkpoint() }
         })?;
         self.room = (!in_bulk).then_some(room);
@@ -177,13 +180,20 @@ impl Newton {
 
     /// Puts the matrices in the form that the coming rows are added to.
     #[inline(never)]
-    fn make_ready(&mut self, in_bulk: bool) {
-        self.memories.iter_mut().filter(|_| in_bulk).for_each(|memory| memory.factor.expand());
+    fn make_ready(&mut self, in_bulk: bool, team: &Team) -> Result<()> {
+        self.memories.iter_mut().filter(|_| in_bulk).try_for_each(|memory| memory.factor.expand(team))
     }
 
     /// Takes in the block's `row`, whose values are in the room.
     #[inline(always)]
-    fn absorb<C: Cpu>(&mut self, cpu: C, room: &mut Room, lesson: &Lesson, tally: &mut Tally, row: usize) {
+    fn absorb<C: Cpu>(
+        &mut self,
+        cpu: C,
+        room: &mut Room,
+        lesson: &Lesson,
+        tally: &mut Tally,
+        row: usize,
+    ) -> Result<()> {
         let Lesson { block, loss, retention, settings, .. } = *lesson;
         let (target, weight, x, margins) = (block.y[row], block.weight(row), &room.row, &mut room.margins);
         for ((memory, desk), margin) in self.memories.iter().zip(&mut room.desks).zip(&mut *margins) {
@@ -225,21 +235,22 @@ impl Newton {
                 memory.factor.add_row(cpu, coupling, &mut desk.deviation);
             } else {
                 desk.set_aside(cpu, coupling);
-                if desk.waiting == PANEL_ROWS {
-                    desk.flush(&mut memory.factor, self.theta.columns(), retention);
+                if desk.waiting == SLAB_ROWS {
+                    desk.flush(&mut memory.factor, &mut room.gram, lesson)?;
                 }
             }
         }
+        Ok(())
     }
 
     /// Brings the coefficients up to date with the rows absorbed.
     #[inline(never)]
-    fn solve(&mut self, room: &mut Room, lesson: &Lesson, tally: &Tally, nonzeros: &[Nonzeros]) {
+    fn solve(&mut self, room: &mut Room, lesson: &Lesson, tally: &Tally, nonzeros: &[Nonzeros]) -> Result<()> {
         let (columns, l2) = (self.theta.columns(), lesson.settings.l2);
         let prior_rows = if lesson.loss.is_regression() || l2.is_none() { PRIOR_ROWS } else { PRIOR_ROWS_OF_CLASSES };
         let (prior, held) = (&mut room.prior[..columns], &mut room.row[..columns]);
         for (k, (memory, desk)) in self.memories.iter_mut().zip(&mut room.desks).enumerate() {
-            desk.flush(&mut memory.factor, columns, lesson.retention);
+            desk.flush(&mut memory.factor, &mut room.gram, lesson)?;
             let Totals { mass, lifetime_mass, level } = memory.totals;
             let per_spread =
                 prior_rows / tally.rows + if lifetime_mass > 0.0 { PRIOR_SHARE * mass / lifetime_mass } else { 0.0 };
@@ -258,13 +269,14 @@ impl Newton {
                 prior[j] += per_spread * spread[j];
                 pull[j] -= prior[j] * coef[j] - held[j];
             }
-            memory.factor.follow_prior(prior);
+            memory.factor.follow_prior(prior, lesson.team)?;
             dispatch!(cpu => memory.factor.solve(cpu, prior, pull, coef));
             (0..columns).for_each(|j| pull[j] += prior[j] * coef[j] - held[j]);
             self.theta.coef_mut(k).copy_from_slice(coef);
             *self.theta.intercept_mut(k) = level - memory.mean_dot(coef);
             desk.drift = 0.0;
         }
+        Ok(())
     }
 }
 
@@ -276,6 +288,7 @@ struct Room {
     prior: Buffer,
     margins: Vec<f64>,
     terms: Locals,
+    gram: Gram,
 }
 
 impl Room {
@@ -288,6 +301,7 @@ impl Room {
             prior: zeros(),
             margins: vec![0.0; outputs],
             terms: Locals::default(),
+            gram: Gram::new(Precision::Double),
         }
     }
 }
@@ -342,7 +356,7 @@ impl Desk {
     fn set_aside<C: Cpu>(&mut self, cpu: C, weight: f64) {
         let (width, root) = (self.deviation.len(), weight.sqrt());
         if self.panel.len() == self.waiting * width {
-            self.panel.resize((2 * self.waiting + 1) * width, 0.0);
+            self.panel.resize((4 * self.waiting).clamp(1, SLAB_ROWS) * width, 0.0);
         }
         for (out, line) in
             simd::lines_mut(&mut self.panel[self.waiting * width..]).iter_mut().zip(simd::lines(&self.deviation))
@@ -353,10 +367,11 @@ impl Desk {
     }
 
     #[inline(never)]
-    fn flush(&mut self, factor: &mut Factor, columns: usize, retention: f64) {
+    fn flush(&mut self, factor: &mut Factor, gram: &mut Gram, lesson: &Lesson) -> Result<()> {
+        let retention = lesson.retention;
         let (rows, width) = (std::mem::take(&mut self.waiting), self.deviation.len());
         if rows == 0 {
-            return;
+            return Ok(());
         }
         if retention < 1.0 {
             let (mut left, root) = (1.0, retention.sqrt());
@@ -366,6 +381,6 @@ impl Desk {
             });
             factor.fade(left * left);
         }
-        factor.add_rows(MatRef::from_row_major_slice_with_stride(&self.panel, rows, columns, width));
+        factor.add_rows(&self.panel[..rows * width], gram, lesson.team)
     }
 }

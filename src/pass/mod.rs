@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 pub use census::{Census, TakeCensus, Typical};
 pub use curvature::{Curvature, Detail, Moments, work_by_entry};
 pub use evaluate::{Evaluate, Linearised, Origin, Trial, weigh};
-pub use fingerprint::{Checksum, Fingerprint};
+pub use fingerprint::Witness;
 pub use probe::Probe;
 pub use residuals::ResidualSizes;
 pub use row_norms::RowNorms;
@@ -39,6 +39,8 @@ pub trait Pass: Sync + Serialize + DeserializeOwned {
     type Sums: Additive;
     /// Names the pass in a request to a remote worker.
     const TAG: u8;
+    /// Whether it reads more than a few rows of `X`.
+    const READS_X: bool = true;
 
     fn sum(&self, shard: &Shard) -> Result<Self::Sums>;
 
@@ -65,7 +67,9 @@ pub struct Sharding {
     /// Runs of this many rows are dealt to the hands in turn, and the hands to the shards.
     run: usize,
     hands: usize,
-    most_threads: usize,
+    work: f64,
+    /// The most threads whose sums fit in memory.
+    affordable: usize,
 }
 
 impl Sharding {
@@ -81,7 +85,7 @@ impl Sharding {
         // Each thread holds sums of its own. Together they stay a small part of X.
         let affordable = ((x.entries() / 8).max(1 << 22) / sums_len).max(2);
         let shards = x.rows().div_ceil(run);
-        Self { shards, hands: shards, run, most_threads: Team::useful_threads(work).min(affordable) }
+        Self { shards, hands: shards, run, work, affordable }
     }
 }
 
@@ -147,7 +151,8 @@ pub fn for_each_tile(
 pub fn over_block<P: Pass>(pass: &P, block: &Block, team: &Team) -> Result<Option<P::Sums>> {
     let (sharding, mut total) = (pass.sharding(block.x), None);
     let sum_shard = |index| pass.sum(&Shard { block, team, index, sharding });
-    team.fold(sharding.shards, sharding.most_threads, sum_shard, |sums| sums.add_to(&mut total))
+    let threads = if sharding.shards > 1 { team.useful_threads(sharding.work).min(sharding.affordable) } else { 1 };
+    team.fold(sharding.shards, threads, sum_shard, |sums| sums.add_to(&mut total))
         .map_err(|error| block.first_fault(error))?;
     Ok(total)
 }

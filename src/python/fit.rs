@@ -15,7 +15,7 @@ use crate::descent::{self, Ending, Epoch};
 use crate::error::{Error, Result};
 use crate::online;
 use crate::parallel::Team;
-use crate::pass::{self, Additive, Blocks, Checksum, Fingerprint, Source, Workers};
+use crate::pass::{self, Blocks, Source, Witness, Workers};
 use crate::theta::Theta;
 
 type Outcome = (Model, Vec<f64>, Option<f64>, &'static str);
@@ -47,7 +47,7 @@ pub fn fit_blocks(
 ) -> PyResult<Outcome> {
     let job = Job::new(settings, start, observer)?;
     detached(py, settings.threads, |team| {
-        job.run(Source::Blocks(&PythonBlocks { open, team, first_pass: Mutex::default() }), team)
+        job.run(Source::Blocks(&PythonBlocks { open, team, witness: Mutex::default() }), team)
     })
 }
 
@@ -94,25 +94,19 @@ impl<'a> Job<'a> {
 struct PythonBlocks<'a> {
     open: Py<PyAny>,
     team: &'a Team<'a>,
-    /// How many rows the first pass had, and their checksum.
-    first_pass: Mutex<Option<(usize, Option<Checksum>)>>,
+    witness: Mutex<Witness>,
 }
 
 impl Blocks for PythonBlocks<'_> {
-    fn for_each(&self, visit: &mut (dyn FnMut(&Block) -> Result<()> + Send)) -> Result<()> {
-        let (mut rows, mut checksum, mut fingerprint) = (0, None, None);
+    fn for_each(&self, reads_x: bool, visit: &mut (dyn FnMut(&Block) -> Result<()> + Send)) -> Result<()> {
+        let witness = &mut *self.witness.lock().expect("passes do not overlap");
         Python::attach(|py| {
             for item in self.open.bind(py).call0()?.try_iter()? {
                 let visited = with_block(&item?.extract()?, |block| {
                     py.detach(|| {
-                        let block = block.map_err(|error| error.after_rows(rows))?;
+                        let block = block.map_err(|error| error.after_rows(witness.rows()))?;
                         visit(&block)?;
-                        let fingerprint = fingerprint.get_or_insert_with(|| Fingerprint::new(block.x.columns()));
-                        pass::over_block(fingerprint, &block, self.team)?
-                            .into_iter()
-                            .for_each(|sum| sum.add_to(&mut checksum));
-                        rows += block.x.rows();
-                        Ok::<_, Error>(())
+                        witness.see(&block, reads_x, self.team)
                     })
                 });
                 visited.ok_or_else(unconverted)??;
@@ -120,13 +114,7 @@ impl Blocks for PythonBlocks<'_> {
             }
             Ok::<_, Error>(())
         })?;
-        let first = *self.first_pass.lock().expect("passes do not overlap").get_or_insert((rows, checksum));
-        let change = match first {
-            _ if first == (rows, checksum) => return Ok(()),
-            (first_rows, _) if first_rows != rows => format!("{first_rows} rows in one pass and {rows} in a later one"),
-            _ => "different values in two passes".into(),
-        };
-        Err(Error::Invalid(format!("open_blocks() gave {change}: each call must start anew and give the same rows")))
+        witness.end_pass()
     }
 }
 

@@ -14,7 +14,8 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import gdrs
@@ -32,14 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     from gdrs.cli import commands
 
-    # Unwinding, unlike dying on the spot, removes a half-written output.
-    handlers = {
-        number: signal.signal(number, lambda received, _: sys.exit(128 + received))
-        for number in signal.Signals
-        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL
-    }
     try:
-        with warnings.catch_warnings():
+        with _unwinding_on_signals() as received, warnings.catch_warnings():
             warnings.simplefilter("always", gdrs.ConvergenceWarning)
             warnings.showwarning = lambda message, *_, **__: note(f"gdrs: warning: {message}")
             getattr(commands, arguments.command)(arguments)
@@ -48,11 +43,34 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
-        return 130
+        return 128 + (received[0] if received else signal.SIGINT)
     except (ValueError, TypeError, OSError, MemoryError, gdrs.DivergenceError) as error:
         note(f"gdrs: error: {str(error) or 'out of memory'}")
         return 1
+    return 0
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[list[int]]:
+    """Turn the signals that end a program into KeyboardInterrupt, which removes a half-written output on its way."""
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    handlers = {
+        number: signal.signal(number, interrupt)
+        for number in signal.Signals
+        if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
+        and signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler)
+    }
+    try:
+        yield received
+    except Exception:
+        if received:  # DuckDB replaces the exception with one of its own.
+            raise KeyboardInterrupt from None
+        raise
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    return 0
