@@ -93,7 +93,28 @@ def classification(rows: int, columns: int, classes: int) -> float | None:
     return race(title, lambda: solution(GDClassifier().fit(X, y)), peers, gap, within=1e-8)
 
 
+class RunningNormalEquations:
+    """NumPy's fastest way to the exact answer for rows that come in blocks."""
+
+    def __init__(self, first_row: Array) -> None:
+        self.centre, self.rows, self.total = first_row, 0, 0.0
+        self.gram, self.sums, self.cross = np.zeros((len(first_row),) * 2), 0.0 * first_row, 0.0 * first_row
+
+    def add(self, X: Array, y: Array) -> None:
+        shifted = X - self.centre
+        self.gram += shifted.T @ shifted
+        self.sums += np.ones(len(y)) @ shifted
+        self.cross += y @ shifted
+        self.rows, self.total = self.rows + len(y), self.total + y.sum()
+
+    def solve(self) -> Solution:
+        mean = self.sums / self.rows
+        coef = np.linalg.solve(self.gram - np.outer(self.sums, mean), self.cross - mean * self.total)
+        return coef, self.total / self.rows - (self.centre + mean) @ coef
+
+
 def stream(rows: int, columns: int, size: int) -> float | None:
+    """Up to 512 columns `partial_fit` is exact, and so is its peer."""
     X, y = raw(rows, columns)
     chunks = cut(X, y, size)
 
@@ -101,31 +122,29 @@ def stream(rows: int, columns: int, size: int) -> float | None:
         for chunk in chunks:
             model.partial_fit(*chunk)
 
-    title, peer = (
-        f"`partial_fit`, {shape(size, columns)}",
-        {"`StandardScaler` + `SGDRegressor`": lambda: learn(ScaledSGD())},
-    )
-    return race(title, lambda: learn(GDRegressor()), peer, per=len(chunks))
+    def solve_after_each() -> None:
+        equations = RunningNormalEquations(X[0])
+        for chunk in chunks:
+            equations.add(*chunk)
+            equations.solve()
+
+    exact = {"NumPy normal equations, running": solve_after_each}
+    peer = exact if columns <= 512 else {"`StandardScaler` + `SGDRegressor`": lambda: learn(ScaledSGD())}
+    return race(f"`partial_fit`, {shape(size, columns)}", lambda: learn(GDRegressor()), peer, per=len(chunks))
 
 
 def in_blocks(rows: int, columns: int, size: int) -> float | None:
     X, y = raw(rows, columns)
     blocks = cut(X, y, size)
 
-    def summed_normal_equations() -> Solution:
-        first = X[0]
-        gram, sums, cross, total = 0.0 * np.eye(columns), 0.0 * first, 0.0 * first, 0.0
-        for x, targets in blocks:
-            shifted = x - first
-            gram, sums = gram + shifted.T @ shifted, sums + np.ones(len(x)) @ shifted
-            cross, total = cross + targets @ shifted, total + targets.sum()
-        coef = np.linalg.solve(gram - np.outer(sums, sums) / rows, cross - sums * total / rows)
-        return coef, total / rows - (first + sums / rows) @ coef
+    def solve_at_the_end() -> Solution:
+        equations = RunningNormalEquations(X[0])
+        for block in blocks:
+            equations.add(*block)
+        return equations.solve()
 
-    title, peer = (
-        f"`fit_blocks`, {shape(rows, columns)} by {size:,}",
-        {"NumPy normal equations, summed": summed_normal_equations},
-    )
+    title = f"`fit_blocks`, {shape(rows, columns)} by {size:,}"
+    peer = {"NumPy normal equations, running": solve_at_the_end}
     return race(title, lambda: solution(GDRegressor().fit_blocks(lambda: blocks)), peer, least_squares_gap(X, y))
 
 

@@ -86,13 +86,11 @@ pub struct Gram {
     bands: Buffer,
     /// What each column was divided by, to fit it into single precision.
     units: Vec<f64>,
-    /// The addresses that the caller will read next. Fetching them keeps memory busy during the arithmetic.
-    pub upcoming: Range<usize>,
 }
 
 impl Gram {
     pub fn new(precision: Precision) -> Self {
-        Self { precision, bands: simd::zeros(0), units: vec![], upcoming: 0..0 }
+        Self { precision, bands: simd::zeros(0), units: vec![] }
     }
 
     /// Adds `factor * rows' rows`, for rows in any layout.
@@ -125,9 +123,6 @@ impl Gram {
         // Threads have to pass the slab between their caches, so it takes more work than usual to occupy them.
         let work = rows as f64 * self.precision.work_per_row(size) / 3.0;
         let in_place = T::LANES == LANES && size <= IN_PLACE;
-        // Fetching an address that does not exist is slow.
-        let upcoming = Some(std::mem::take(&mut self.upcoming)).filter(|range| !range.is_empty());
-        let upcoming = upcoming.unwrap_or(slab.as_ptr().addr()..slab.as_ptr().addr());
         self.units.resize(size.next_multiple_of(band), 1.0);
         if !in_place {
             if self.bands.len() < rows * lines * LANES {
@@ -151,12 +146,9 @@ impl Gram {
             };
             Band::<T> { values, stride, offset, lines, first, units: &self.units[first..][..band] }
         };
-        let count = size.div_ceil(band);
-        let share = upcoming.len() / (count * (count + 1) / 2);
         team.each(lower.chunks_mut(band).enumerate(), work, |(b, lower)| {
-            dispatch!(cpu => for other in b..count {
-                let start = upcoming.start + share * (b * (2 * count - b - 1) / 2 + other);
-                add_bands(cpu, lower, factor, band_at(b), band_at(other), start..start + share);
+            dispatch!(cpu => for other in b..size.div_ceil(band) {
+                add_bands(cpu, lower, factor, band_at(b), band_at(other));
             });
         })
     }
@@ -199,30 +191,14 @@ fn pack<C: Cpu, T: Real>(cpu: C, slab: &[f64], width: usize, first: usize, units
 
 /// Adds the products of the columns of `across`, whose part of the triangle is `lower`, with those of `down`.
 #[inline(always)]
-fn add_bands<C: Cpu, T: Real>(
-    cpu: C,
-    lower: &mut [&mut [f64]],
-    factor: f64,
-    across: Band<T>,
-    down: Band<T>,
-    upcoming: Range<usize>,
-) {
+fn add_bands<C: Cpu, T: Real>(cpu: C, lower: &mut [&mut [f64]], factor: f64, across: Band<T>, down: Band<T>) {
     // A block's sums must fit in the registers.
     let (group, vectors) = if simd::has_wide_registers::<C>() { (8, BAND) } else { (4, 1) };
-    let (rows, blocks) = (down.values.len() / down.stride, lower.len().div_ceil(group));
-    let stride = upcoming.len().div_ceil(rows * blocks);
     for (g, lower) in lower.chunks_mut(group).enumerate() {
         let (j, last) = (g * group, down.lines);
         let below_diagonal = (across.first + j).saturating_sub(down.first) / T::LANES;
         for line in (below_diagonal..last).step_by(vectors) {
-            let block = Block {
-                across,
-                down,
-                j,
-                i: line * T::LANES,
-                factor,
-                upcoming: (upcoming.start + g * rows * stride, stride),
-            };
+            let block = Block { across, down, j, i: line * T::LANES, factor };
             match (group, last - line) {
                 (4, _) => block.add::<C, 4, 1>(cpu, lower),
                 (_, 1) => block.add::<C, 8, 1>(cpu, lower),
@@ -240,14 +216,12 @@ struct Block<'a, T> {
     j: usize,
     i: usize,
     factor: f64,
-    /// An address to fetch, and how far it moves with each row.
-    upcoming: (usize, usize),
 }
 
 impl<T: Real> Block<'_, T> {
     #[inline(always)]
     fn add<C: Cpu, const COLUMNS: usize, const VECTORS: usize>(self, cpu: C, lower: &mut [&mut [f64]]) {
-        let Self { across, down, j, i, factor, upcoming: (mut address, stride) } = self;
+        let Self { across, down, j, i, factor } = self;
         let top = down.first + i;
         for (k, column) in lower.iter().enumerate() {
             simd::prefetch_run(
@@ -260,8 +234,6 @@ impl<T: Real> Block<'_, T> {
         for (left, right) in down.values.chunks_exact(down.stride).zip(across.values.chunks_exact(across.stride)) {
             let (left, right) =
                 (&left[down.offset + i..][..VECTORS * T::LANES], &right[across.offset + j..][..COLUMNS]);
-            simd::prefetch(std::ptr::without_provenance::<u8>(address));
-            address += stride;
             let mut x = [zero; VECTORS];
             for v in 0..VECTORS {
                 x[v] = T::Vector::<C>::from_slice(cpu, &left[v * T::LANES..][..T::LANES]);

@@ -33,6 +33,12 @@ impl<'a> Block<'a> {
         Ok(Self { x, y, weights, counted_rows, total_weight: simd::sum(listed) })
     }
 
+    /// Shows `visit` a block of only some of the rows.
+    pub fn with_rows<T>(&self, rows: Range<usize>, visit: impl FnOnce(&Block) -> Result<T>) -> Result<T> {
+        let weights = self.weights.map(|weights| &weights[rows.clone()]);
+        visit(&Block::new(&self.x.slice(rows.clone()), &self.y[rows], weights)?)
+    }
+
     #[inline(always)]
     pub fn weight(&self, row: usize) -> f64 {
         self.weights.map_or(1.0, |weights| weights[row])

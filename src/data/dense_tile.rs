@@ -66,6 +66,13 @@ impl<'a> DenseTile<'a> {
         &self.values[row * self.stride..][..self.columns]
     }
 
+    /// The values before their centre is subtracted, if they lie in one stretch but for padding.
+    #[inline(always)]
+    pub(super) fn stored(self) -> Option<&'a [f64]> {
+        (self.stride <= simd::padded(self.columns))
+            .then(|| &self.values[..(self.rows - 1) * self.stride + self.columns])
+    }
+
     #[inline(always)]
     pub(super) fn at(self, row: usize, column: usize) -> f64 {
         self.values[row * self.stride + column] - self.centre.as_flattened().get(column).unwrap_or(&0.0)

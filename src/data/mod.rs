@@ -207,14 +207,18 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Where `rows` lie in memory, if that is one stretch.
-    pub fn addresses(&self, rows: Range<usize>) -> Range<usize> {
-        match self.storage {
-            Storage::Dense(Dense::Rows { values, stride }) if stride == self.columns => {
-                values.address(rows.start.min(self.rows) * stride)..values.address(rows.end.min(self.rows) * stride)
+    /// The same memory, as a matrix of only some rows.
+    fn slice(&self, rows: Range<usize>) -> Self {
+        let storage = match self.storage {
+            Storage::Dense(Dense::Rows { values, stride }) => {
+                Storage::Dense(Dense::Rows { values: values.slice(rows.start * stride..values.count()), stride })
             }
-            _ => 0..0,
-        }
+            Storage::Dense(Dense::Columns(ref list)) => {
+                Storage::Dense(Dense::Columns(list.iter().map(|column| column.slice(rows.clone())).collect()))
+            }
+            Storage::Sparse(ref csr) => Storage::Sparse(csr.slice(rows.clone())),
+        };
+        Self { rows: rows.len(), columns: self.columns, storage }
     }
 
     pub fn tile<'t>(&'t self, pick: Pick, reading: Reading<'t>, scratch: &'t mut Scratch) -> Result<Tile<'t>> {

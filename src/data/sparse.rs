@@ -101,17 +101,27 @@ impl Csr<'_> {
         Ok(())
     }
 
+    /// For estimates: `indptr` has not been checked.
     pub(super) fn entries(&self) -> usize {
-        self.values.count()
+        let span = self.indptr.at(self.indptr.count() - 1).saturating_sub(self.indptr.at(0));
+        span.clamp(0, self.values.count() as i64) as usize
+    }
+
+    pub(super) fn slice(&self, rows: Range<usize>) -> Self {
+        let indptr = match self.indptr {
+            Indices::I32(starts) => Indices::I32(&starts[rows.start..=rows.end]),
+            Indices::I64(starts) => Indices::I64(&starts[rows.start..=rows.end]),
+        };
+        Self { indptr, ..*self }
     }
 
     #[inline(always)]
     fn span(&self, row: usize) -> Result<Range<usize>> {
         let (start, end) = (self.indptr.at(row), self.indptr.at(row + 1));
-        if start < 0 || end < start || end > self.entries() as i64 {
+        if start < 0 || end < start || end > self.values.count() as i64 {
             return Err(Error::Invalid(format!(
                 "X is a broken sparse matrix: indptr gives row {row} the entries {start} to {end} of {}",
-                self.entries()
+                self.values.count()
             )));
         }
         Ok(start as usize..end as usize)

@@ -174,6 +174,23 @@ impl<'a> Tile<'a> {
         }
     }
 
+    /// At least the sum of the squared norms of rows that have no centre.
+    #[inline(always)]
+    pub fn bound_on_squares<C: Cpu>(self, cpu: C) -> f64 {
+        let stored = match self {
+            Self::Dense(tile) => tile.stored(),
+            Self::Sparse(tile) => Some(&tile.values[tile.starts[0]..tile.starts[tile.rows()]]),
+        };
+        let Some(values) = stored else {
+            let mut sum = 0.0;
+            for i in 0..self.rows() {
+                sum += self.squared_norm(cpu, i);
+            }
+            return sum;
+        };
+        simd::dot_on(cpu, values, values)
+    }
+
     /// The wrapping sum of each value's bits, folded in half, times the keys of its row and its column. The latter are
     /// padded. It does not matter whether a zero is stored.
     #[inline(always)]

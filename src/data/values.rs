@@ -1,5 +1,7 @@
 //! A borrowed run of numbers of any type that is read in place. Everything is widened to `f64` on the way in.
 
+use std::ops::Range;
+
 use super::Pick;
 use crate::simd::{self, Cpu, LANES, Lanes};
 
@@ -66,8 +68,15 @@ impl Values<'_> {
         typed!(self, values => values.len())
     }
 
-    pub fn address(self, position: usize) -> usize {
-        typed!(self, values => values.as_ptr().wrapping_add(position).addr())
+    pub fn slice(self, range: Range<usize>) -> Self {
+        match self {
+            Self::F64(values) => Self::F64(&values[range]),
+            Self::Unaligned(values) => Self::Unaligned(&values[range]),
+            Self::F32(values) => Self::F32(&values[range]),
+            Self::I64(values) => Self::I64(&values[range]),
+            Self::I32(values) => Self::I32(&values[range]),
+            Self::U8(values) => Self::U8(&values[range]),
+        }
     }
 
     /// Writes the picked values to the start of `out`.

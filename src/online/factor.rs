@@ -64,9 +64,10 @@ impl Factor {
         }
     }
 
-    /// Adds `rows' rows` for padded rows, in the plain form.
-    pub fn add_rows(&mut self, rows: &[f64], gram: &mut Gram, team: &Team) -> Result<()> {
-        gram.add_panel(&mut linalg::lower_columns(self.matrix()), 1.0, rows, team)
+    /// The plain matrix's columns, from the diagonal down.
+    pub fn plain_columns(&mut self) -> Vec<&mut [f64]> {
+        debug_assert!(!self.is_factored());
+        linalg::lower_columns(self.matrix())
     }
 
     /// Adds `weight * row row'` to the factors by square-root-free Givens rotations. `row` is padded, and used up.

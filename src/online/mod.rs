@@ -3,8 +3,11 @@
 mod adaptive;
 mod desk;
 mod factor;
+mod memory;
 mod newton;
 mod state;
+
+use std::ops::Range;
 
 pub use state::{Field, Kind};
 
@@ -19,7 +22,7 @@ use crate::pass::{Source, TILE_VALUES, for_each_tile};
 use crate::penalty::{Nonzeros, Ridge};
 use crate::precondition::is_narrow;
 use crate::settings::{FixedRate, Settings};
-use crate::simd::{LANES, dispatch};
+use crate::simd::{self, LANES, dispatch};
 use crate::theta::Theta;
 use adaptive::Adaptive;
 use newton::Newton;
@@ -67,6 +70,13 @@ impl Tally {
         self.remembered_weight = retention * self.remembered_weight + weight;
     }
 
+    /// Where nothing is forgotten.
+    fn count_block(&mut self, block: &Block) {
+        self.rows += block.counted_rows as f64;
+        self.weight += block.total_weight;
+        self.remembered_weight += block.total_weight;
+    }
+
     #[inline(always)]
     fn record_loss(&mut self, weighted_loss: f64, weight: f64, retention: f64) {
         self.streamed_loss = retention * self.streamed_loss + weighted_loss;
@@ -100,7 +110,7 @@ struct Lesson<'a> {
 }
 
 impl Lesson<'_> {
-    fn for_each_tile(&self, visit: impl FnMut(std::ops::Range<usize>, Tile) -> Result<()>) -> Result<()> {
+    fn for_each_tile(&self, visit: impl FnMut(Range<usize>, Tile) -> Result<()>) -> Result<()> {
         let (x, origin) = (self.block.x, Centre::origin());
         for_each_tile(
             x,
@@ -116,28 +126,30 @@ impl Lesson<'_> {
     /// Everything that could stop a call half-way is refused here, so that a small call can update the model in place.
     fn check(&self, theta: &Theta) -> Result<()> {
         const LARGEST: f64 = 1e120;
+        const LARGEST_MARGIN: f64 = 1e130;
+        const LARGEST_WEIGHT: f64 = 1e50;
         let (block, mut margins) = (self.block, [0.0; TILE_VALUES / LANES]);
-        self.for_each_tile(|rows, tile| {
-            let (margins, mut suspects) = (&mut margins[..rows.len()], vec![]);
-            // A squared norm is NaN or too large whenever one of its entries is.
-            let is_fine = |row: usize, norm: f64| norm <= LARGEST * LARGEST && block.y[row].abs() <= LARGEST && block.weight(row) <= 1e50;
+        // A sum of squares is NaN or too large whenever one of its terms is.
+        let mut is_fine = |rows: Range<usize>, tile: Tile| {
             dispatch!(cpu => {
+                let (margins, targets, mut is_fine) = (&mut margins[..rows.len()], &block.y[rows.clone()], true);
                 for k in 0..theta.outputs() {
                     tile.margins(cpu, theta.padded(k), theta.intercept(k), margins);
-                    let is_wild = |margin: &f64| margin.is_nan() || margin.abs() > 1e10 * LARGEST;
-                    suspects.extend(rows.clone().zip(&*margins).filter(|(_, margin)| is_wild(margin)).map(|(row, _)| row));
+                    is_fine &= simd::dot_on(cpu, margins, margins) <= LARGEST_MARGIN * LARGEST_MARGIN;
                 }
-                for (i, row) in rows.clone().enumerate() {
-                    if !is_fine(row, tile.squared_norm(cpu, i)) {
-                        suspects.push(row);
-                    }
-                }
-            });
-            if suspects.is_empty() {
+                is_fine
+                    && tile.bound_on_squares(cpu) <= LARGEST * LARGEST
+                    && simd::dot_on(cpu, targets, targets) <= LARGEST * LARGEST
+                    && block.weights.is_none_or(|weights| simd::sum_on(cpu, &weights[rows]) <= LARGEST_WEIGHT)
+            })
+        };
+        self.for_each_tile(|rows, tile| {
+            if is_fine(rows.clone(), tile) {
                 return Ok(());
             }
             block.check_finite(rows.clone())?;
-            suspects.into_iter().filter(|&row| block.weight(row) > 0.0).min().map_or(Ok(()), |row| {
+            let is_wild = |&(i, row): &(usize, usize)| block.weight(row) > 0.0 && !is_fine(row..row + 1, tile.slice(i..i + 1));
+            rows.enumerate().find(is_wild).map_or(Ok(()), |(_, row)| {
                 Err(Error::Invalid(format!(
                     "row {row} is too large to learn online (a value over 1e120, a prediction over 1e130 or a weight over 1e50)"
                 )))
@@ -269,9 +281,7 @@ impl Model {
         let (Lesson { block, settings, .. }, tally) = (*lesson, &mut self.tally);
         let mut objective = Objective::new(Source::Memory(block), lesson.team, settings, false)?;
         objective.loss = lesson.loss;
-        tally.rows += block.counted_rows as f64;
-        tally.weight += block.total_weight;
-        tally.remembered_weight += block.total_weight;
+        tally.count_block(block);
         if !self.nonzeros.is_empty() {
             lesson.for_each_tile(|rows, tile| {
                 rows.enumerate().for_each(|(i, row)| count_nonzeros(&mut self.nonzeros, tile, i, block.weight(row)));

@@ -8,6 +8,7 @@
 //! so far, however they were cut into calls. Other losses add each row's own parabola (stochastic Newton).
 
 use super::factor::Factor;
+use super::memory::{Memory, Step, Totals};
 use super::{Field, Lesson, Tally, count_nonzeros};
 use crate::error::{Error, Result};
 use crate::gauge::Gauge;
@@ -16,7 +17,7 @@ use crate::loss::{Locals, Loss};
 use crate::objective::Objective;
 use crate::parallel::Team;
 use crate::penalty::Nonzeros;
-use crate::simd::{self, Buffer, Cpu, SimdBase, SimdFloat, dispatch};
+use crate::simd::{self, Buffer, Cpu, SimdBase, dispatch};
 use crate::theta::Theta;
 
 /// The prior holds each standardised coefficient with the weight of this many rows. It does not fade, which keeps
@@ -26,6 +27,8 @@ const PRIOR_ROWS: f64 = 1e-3;
 const PRIOR_ROWS_OF_CLASSES: f64 = 4.0;
 /// It is also at least this share of the diagonal, or rounding would outgrow it in a long stream.
 const PRIOR_SHARE: f64 = 1e-12;
+/// From this many rows, a pass over a call's block is quicker than taking them one by one.
+const ROWS_FOR_A_PASS: usize = 256;
 
 #[derive(Clone)]
 pub struct Newton {
@@ -33,33 +36,6 @@ pub struct Newton {
     memories: Vec<Memory>,
     /// Kept between calls only to save allocating it for every row.
     room: Option<Box<Room>>,
-}
-
-/// What one output remembers of the rows, each weighted by its curvature. The vectors are padded.
-#[derive(Clone)]
-struct Memory {
-    totals: Totals,
-    /// The mean row is `latest + offset`. As an offset it decays to exactly zero when a column falls silent.
-    latest: Buffer,
-    offset: Buffer,
-    /// Each column's sum of squared deviations, without forgetting.
-    spread: Buffer,
-    /// What the prior holds the coefficients to: zero, the last fit, or what the user assigned.
-    anchor: Buffer,
-    /// Minus the gradient of the remembered loss. After a solve, the penalty and the prior balance it.
-    pull: Buffer,
-    /// The centred curvature matrix.
-    factor: Factor,
-}
-
-#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-struct Totals {
-    /// The sum of the curvatures, with and without forgetting.
-    mass: f64,
-    lifetime_mass: f64,
-    /// The margin of the mean row.
-    level: f64,
 }
 
 /// One output's working space during a call.
@@ -152,10 +128,12 @@ impl Newton {
             .iter_mut()
             .enumerate()
             .for_each(|(k, desk)| desk.coef[..columns].copy_from_slice(self.theta.coef(k)));
+        if lesson.loss == Loss::HalfSquared && lesson.retention == 1.0 && block.counted_rows >= ROWS_FOR_A_PASS {
+            return self.learn_by_passes(&mut room, lesson, tally);
+        }
         // Squared-loss rows do not depend on the coefficients, so many can be added as one matrix product.
         let in_bulk = lesson.loss == Loss::HalfSquared && block.counted_rows > 4 + columns / 4;
-        // The rows of a large first call would all be scored by a model that knows nothing.
-        let rows_per_solve = |tally: &Tally| if lesson.loss == Loss::HalfSquared { tally.rows.max(64.0) } else { 1.0 };
+        let rows_per_solve = |tally: &Tally| if lesson.loss == Loss::HalfSquared { rows_per_solve(tally) } else { 1.0 };
         let (mut next_solve, last_row) = (tally.rows + rows_per_solve(tally), tally.rows + block.counted_rows as f64);
         self.make_ready(in_bulk, lesson.team)?;
         lesson.for_each_tile(|rows, tile| {
@@ -178,6 +156,24 @@ impl Newton {
         Ok(())
     }
 
+    fn learn_by_passes(&mut self, room: &mut Room, lesson: &Lesson, tally: &mut Tally) -> Result<()> {
+        let mut rows = 0..0;
+        while rows.end < lesson.block.x.rows() {
+            rows = rows.end..lesson.block.x.rows().min(rows.end + rows_per_solve(tally) as usize);
+            lesson.block.with_rows(rows.clone(), |part| {
+                if part.counted_rows == 0 {
+                    return Ok(());
+                }
+                let loss =
+                    self.memories[0].merge(part, &room.desks[0].coef, lesson.settings.fit_intercept, lesson.team)?;
+                tally.record_loss(loss, part.total_weight, 1.0);
+                tally.count_block(part);
+                self.solve(room, lesson, tally, &[])
+            })?;
+        }
+        Ok(())
+    }
+
     /// Puts the matrices in the form that the coming rows are added to.
     #[inline(never)]
     fn make_ready(&mut self, in_bulk: bool, team: &Team) -> Result<()> {
@@ -197,7 +193,7 @@ impl Newton {
         let Lesson { block, loss, retention, settings, .. } = *lesson;
         let (target, weight, x, margins) = (block.y[row], block.weight(row), &room.row, &mut room.margins);
         for ((memory, desk), margin) in self.memories.iter().zip(&mut room.desks).zip(&mut *margins) {
-            *margin = memory.margin(cpu, x, desk);
+            *margin = memory.margin(cpu, x, &desk.coef, &mut desk.deviation);
         }
         if loss == Loss::HalfSquared {
             let unaided = crate::loss::half_squared(target, margins[0] - room.desks[0].drift);
@@ -280,6 +276,11 @@ impl Newton {
     }
 }
 
+/// The rows of a large first call would all be scored by a model that knows nothing, so it solves as the rows double.
+fn rows_per_solve(tally: &Tally) -> f64 {
+    tally.rows.max(64.0)
+}
+
 /// Working space. The vectors are padded.
 #[derive(Clone)]
 struct Room {
@@ -302,51 +303,6 @@ impl Room {
             margins: vec![0.0; outputs],
             terms: Locals::default(),
             gram: Gram::new(Precision::Double),
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Step {
-    share: f64,
-    coupling: f64,
-    residual: f64,
-    retention: f64,
-}
-
-impl Memory {
-    fn mean_dot(&self, coef: &[f64]) -> f64 {
-        simd::dot(&self.latest, coef) + simd::dot(&self.offset, coef)
-    }
-
-    /// Also leaves the row's deviation from the mean on the desk.
-    #[inline(always)]
-    fn margin<C: Cpu>(&self, cpu: C, x: &[f64], desk: &mut Desk) -> f64 {
-        let [x, latest, offset, coef] =
-            [simd::lines(x), simd::lines(&self.latest), simd::lines(&self.offset), simd::lines(&desk.coef)];
-        let mut sum = simd::splat(cpu, 0.0);
-        for (line, out) in simd::lines_mut(&mut desk.deviation).iter_mut().enumerate() {
-            let deviation =
-                (simd::load(cpu, &x[line]) - simd::load(cpu, &latest[line])) - simd::load(cpu, &offset[line]);
-            deviation.store_array(out);
-            sum = deviation.mul_add(simd::load(cpu, &coef[line]), sum);
-        }
-        self.totals.level + sum.reduce_sum()
-    }
-
-    #[inline(always)]
-    fn remember<C: Cpu>(&mut self, cpu: C, x: &[f64], deviation: &[f64], step: Step, moves_mean: bool) {
-        let [latest, offset, spread, pull] =
-            [&mut self.latest, &mut self.offset, &mut self.spread, &mut self.pull].map(|v| simd::lines_mut(v));
-        for (line, (x, deviation)) in simd::lines(x).iter().zip(simd::lines(deviation)).enumerate() {
-            let deviation = simd::load(cpu, deviation);
-            let coupled = deviation * step.coupling;
-            coupled.mul_add(deviation, simd::load(cpu, &spread[line])).store_array(&mut spread[line]);
-            coupled.mul_add(step.residual, simd::load(cpu, &pull[line]) * step.retention).store_array(&mut pull[line]);
-            if moves_mean {
-                latest[line] = *x;
-                (deviation * (step.share - 1.0)).store_array(&mut offset[line]);
-            }
         }
     }
 }
@@ -381,6 +337,6 @@ impl Desk {
             });
             factor.fade(left * left);
         }
-        factor.add_rows(&self.panel[..rows * width], gram, lesson.team)
+        gram.add_panel(&mut factor.plain_columns(), 1.0, &self.panel[..rows * width], lesson.team)
     }
 }

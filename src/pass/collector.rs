@@ -93,7 +93,6 @@ impl<'a> Collector<'a> {
         let tile = if self.request.mostly_zeros { self.nonzeros.as_sparse(tile) } else { tile };
         for (k, part) in self.parts.iter_mut().enumerate() {
             if self.detail == Detail::Exact && (part.waiting + tile.rows()) * part.width() > part.panel.len() {
-                self.gram.upcoming = self.shard.block.x.addresses(first_row + tile.rows()..first_row + SLAB_ROWS);
                 part.flush(&mut self.gram)?;
                 if part.columns > 100 {
                     self.shard.team.checkpoint()?;
