@@ -1,14 +1,18 @@
 //! Applies a model to rows.
 
+use std::ops::Range;
 use std::sync::Mutex;
 
-use crate::data::{Centre, Matrix, Reading, Scratch, Tile};
+use crate::data::{Centre, Matrix, Pick, Reading, Scratch, Values, runs};
 use crate::error::{Error, Result};
 use crate::loss::{self, Locals};
 use crate::parallel::Team;
 use crate::pass::{TILE_VALUES, for_each_tile};
-use crate::simd::{self, dispatch};
+use crate::simd::{self, Cpu, LANES, SimdBase, dispatch};
 use crate::theta::Theta;
+
+/// Rows of a column that are read at once: enough for memory to reach its pace, with their margins in the L1 cache.
+const COLUMN_RUN: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Output {
@@ -31,56 +35,149 @@ impl Output {
     }
 }
 
+/// Fills `out` row by row.
+pub fn predict(x: &Matrix, theta: &Theta, output: Output, out: &mut [f64], team: &Team) -> Result<()> {
+    let (job, width) = (Job { x, theta, output, team }, output.width(theta.outputs()));
+    let threads = team.useful_threads(x.work() * theta.outputs() as f64);
+    if threads < 2 {
+        return job.predict_run(0, out);
+    }
+    let shortest = if x.by_column().is_some() { COLUMN_RUN.min(x.rows().div_ceil(2)) } else { 1 };
+    let run = x.rows().div_ceil(threads).max(shortest).next_multiple_of(8);
+    let pieces: Vec<Mutex<&mut [f64]>> = out.chunks_mut(run * width).map(Mutex::new).collect();
+    let predict_piece = |index: usize| job.predict_run(index * run, &mut pieces[index].lock().expect("one user"));
+    team.fold(pieces.len(), threads, predict_piece, |()| {})
+}
+
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    x: &'a Matrix<'a>,
+    theta: &'a Theta,
+    output: Output,
+    team: &'a Team<'a>,
+}
+
 #[derive(Default)]
 struct Room {
-    tile: Scratch,
     margins: Vec<f64>,
     locals: Locals,
 }
 
-/// Fills `out` row by row.
-pub fn predict(x: &Matrix, theta: &Theta, output: Output, out: &mut [f64], team: &Team) -> Result<()> {
-    let (outputs, width, origin) = (theta.outputs(), output.width(theta.outputs()), Centre::origin());
-    let predict_run = |start: usize, out: &mut [f64]| {
-        let mut room = Room::default();
-        let (run, tile_rows) = (start..start + out.len() / width, x.rows_holding(TILE_VALUES));
-        for_each_tile(x, run, Reading::linear(&origin), tile_rows, &mut room.tile, team, |rows, tile| {
-            let (count, out) = (rows.len(), &mut out[(rows.start - start) * width..][..rows.len() * width]);
-            let is_direct = output == Output::Margins && outputs == 1;
-            // Two classes have one margin, which stands against a margin of zero.
-            let zeros = if outputs == 1 { count } else { 0 };
-            if !is_direct {
-                room.margins.clear();
-                room.margins.resize(zeros + outputs * count, 0.0);
-            }
-            dispatch!(cpu => {
-                let margins = if is_direct { &mut *out } else { &mut room.margins[zeros..] };
-                for (k, margins) in margins.chunks_exact_mut(count).enumerate() {
-                    tile.margins(cpu, theta.padded(k), theta.intercept(k), margins);
-                }
-                if !simd::sum_on(cpu, margins).is_finite() {
-                    x.check_finite(0..rows.end)?;
-                    recover_overflow(tile, theta, output, rows.start, margins)?;
-                }
-                match output {
-                    Output::Margins if is_direct => {}
-                    Output::Margins => out.iter_mut().enumerate().for_each(|(at, out)| *out = room.margins[at % width * count + at / width]),
-                    Output::Class => likeliest(&room.margins, out),
-                    _ => loss::probabilities(&room.margins, count, output == Output::LogProbabilities, &mut room.locals, out),
-                }
-                Ok(())
-            })
+impl Job<'_> {
+    fn predict_run(&self, start: usize, out: &mut [f64]) -> Result<()> {
+        let (Self { x, theta, team, .. }, width) = (*self, self.output.width(self.theta.outputs()));
+        let (run, mut room) = (start..start + out.len() / width, Room::default());
+        let mut finish = |rows: Range<usize>, margins_of: &dyn Fn(usize, &mut [f64])| {
+            self.finish(
+                rows.clone(),
+                margins_of,
+                &mut room,
+                &mut out[(rows.start - start) * width..][..rows.len() * width],
+            )
+        };
+        let Some(columns) = x.by_column() else {
+            let (origin, tile_rows) = (Centre::origin(), x.rows_holding(TILE_VALUES));
+            return for_each_tile(
+                x,
+                run,
+                Reading::linear(&origin),
+                tile_rows,
+                &mut Scratch::default(),
+                team,
+                |rows, tile| {
+                    finish(
+                        rows,
+                        &|k, margins| dispatch!(cpu => tile.margins(cpu, theta.padded(k), theta.intercept(k), margins)),
+                    )
+                },
+            );
+        };
+        // Turning columns into rows would take longer than adding them up.
+        runs(run, (COLUMN_RUN / theta.outputs()).max(x.shortest_run())).try_for_each(|rows| {
+            finish(rows.clone(), &|k, margins| {
+                margins.fill(theta.intercept(k));
+                dispatch!(cpu => add_columns(cpu, columns, theta.coef(k), rows.start, margins));
+            })?;
+            team.checkpoint()
         })
-    };
-
-    let threads = team.useful_threads(x.work() * outputs as f64);
-    if threads < 2 {
-        return predict_run(0, out);
     }
-    let run = x.rows().div_ceil(threads).next_multiple_of(8);
-    let pieces: Vec<Mutex<&mut [f64]>> = out.chunks_mut(run * width).map(Mutex::new).collect();
-    let predict_piece = |index: usize| predict_run(index * run, &mut pieces[index].lock().expect("one user"));
-    team.fold(pieces.len(), threads, predict_piece, |()| {})
+
+    /// Turns the margins of `rows`, which `margins_of` gives for one output at a time, into their part of the result.
+    fn finish(
+        &self,
+        rows: Range<usize>,
+        margins_of: &dyn Fn(usize, &mut [f64]),
+        room: &mut Room,
+        out: &mut [f64],
+    ) -> Result<()> {
+        let (count, outputs, output) = (rows.len(), self.theta.outputs(), self.output);
+        let is_direct = output == Output::Margins && outputs == 1;
+        // Two classes have one margin, which stands against a margin of zero.
+        let zeros = if outputs == 1 { count } else { 0 };
+        if !is_direct {
+            room.margins.clear();
+            room.margins.resize(zeros + outputs * count, 0.0);
+        }
+        let margins = if is_direct { &mut *out } else { &mut room.margins[zeros..] };
+        margins.chunks_exact_mut(count).enumerate().for_each(|(k, margins)| margins_of(k, margins));
+        if !simd::sum(margins).is_finite() {
+            self.x.check_finite(0..rows.end)?;
+            self.recover_overflow(rows, margins)?;
+        }
+        if !is_direct {
+            dispatch!(_ => match output {
+                Output::Margins => out.iter_mut().enumerate().for_each(|(at, out)| *out = room.margins[at % outputs * count + at / outputs]),
+                Output::Class => likeliest(&room.margins, out),
+                _ => loss::probabilities(&room.margins, count, output == Output::LogProbabilities, &mut room.locals, out),
+            });
+        }
+        Ok(())
+    }
+
+    /// Finite rows whose margins overflow. A class is still certain, so its margins are scaled down until they fit.
+    #[cold]
+    fn recover_overflow(&self, rows: Range<usize>, margins: &mut [f64]) -> Result<()> {
+        const SHRINK: f64 = 1e-155;
+        let (count, origin, mut scratch) = (rows.len(), Centre::origin(), Scratch::default());
+        for (i, row) in rows.enumerate() {
+            if margins.iter().skip(i).step_by(count).all(|margin| margin.is_finite()) {
+                continue;
+            }
+            if self.output == Output::Margins {
+                return Err(Error::Invalid(format!("the prediction for row {row} of X is too large for float64")));
+            }
+            let tile = self.x.tile(Pick::Run(row..row + 1), Reading::linear(&origin), &mut scratch)?;
+            for k in 0..self.theta.outputs() {
+                let mut margin = 0.0;
+                tile.for_each_entry(0, |j, value| margin += (value * SHRINK) * (self.theta.coef(k)[j] * SHRINK));
+                margins[k * count + i] = (margin * 1e100).clamp(f64::MIN / 2.0, f64::MAX / 2.0);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Adds each column, from row `start` on, times its coefficient.
+#[inline(always)]
+fn add_columns<C: Cpu>(cpu: C, columns: &[Values], coef: &[f64], start: usize, margins: &mut [f64]) {
+    // Memory serves several streams faster than one.
+    for (columns, coef) in columns.chunks(4).zip(coef.chunks(4)) {
+        let mut done = 0;
+        if let &[Values::F64(a), Values::F64(b), Values::F64(c), Values::F64(d)] = columns {
+            let streams = [a, b, c, d].map(|column| simd::lines(&column[start..][..margins.len()]));
+            for (line, out) in simd::lines_mut(margins).iter_mut().enumerate() {
+                let mut sum = simd::load(cpu, out);
+                for j in 0..4 {
+                    sum += simd::load(cpu, &streams[j][line]) * coef[j];
+                }
+                sum.store_array(out);
+                done += LANES;
+            }
+        }
+        for (column, &coef) in columns.iter().zip(coef) {
+            column.add_to(start + done, coef, &mut margins[done..]);
+        }
+    }
 }
 
 #[inline(always)]
@@ -90,28 +187,4 @@ fn likeliest(margins: &[f64], out: &mut [f64]) {
         let better = |best: usize, k: usize| if margins[k * rows + i] > margins[best * rows + i] { k } else { best };
         *out = (1..margins.len() / rows).fold(0, better) as f64;
     }
-}
-
-/// Finite rows whose margins overflow. A class is still certain, so its margins are scaled down until they fit.
-#[cold]
-fn recover_overflow(tile: Tile, theta: &Theta, output: Output, first_row: usize, margins: &mut [f64]) -> Result<()> {
-    const SHRINK: f64 = 1e-155;
-    let rows = tile.rows();
-    for i in (0..rows)
-        .filter(|&i| margins.iter().skip(i).step_by(rows).any(|margin| !margin.is_finite()))
-        .collect::<Vec<_>>()
-    {
-        if output == Output::Margins {
-            return Err(Error::Invalid(format!(
-                "the prediction for row {} of X is too large for float64",
-                first_row + i
-            )));
-        }
-        for k in 0..theta.outputs() {
-            let mut margin = 0.0;
-            tile.for_each_entry(i, |j, value| margin += (value * SHRINK) * (theta.coef(k)[j] * SHRINK));
-            margins[k * rows + i] = (margin * 1e100).clamp(f64::MIN / 2.0, f64::MAX / 2.0);
-        }
-    }
-    Ok(())
 }

@@ -19,8 +19,8 @@ Floats = NDArray[np.float64]
 
 MOST_COLUMNS = 1 << 28
 _NUMERIC = "fiub"
-# A shorter frame is copied whole, which is quicker than asking it for each column.
-_TALL = 2048
+# A frame of fewer rows, or of fewer cells, is copied whole, which is quicker than asking it for each column.
+_TALL, _LARGE = 2048, 1 << 18
 
 
 class Csr(NamedTuple):
@@ -209,17 +209,23 @@ def _frame(frame: Any) -> Array | Columns:
     is_pandas, is_polars = hasattr(type(frame), "iloc"), hasattr(type(frame), "get_columns")
     shape = (int(frame.shape[0]), int(frame.shape[1]))
     dtypes = set(frame.dtypes) if is_pandas or is_polars else set()
+    is_small = shape[0] < _TALL or shape[0] * shape[1] < _LARGE
     if is_pandas and all(isinstance(dtype, np.dtype) and dtype.kind in _NUMERIC for dtype in dtypes):
-        # Columns that are not contiguous lie in one row-major array, which comes back without a copy.
-        if shape[0] < _TALL or shape[1] == 0 or not frame.iloc[:, 0].to_numpy().flags.contiguous:
+        if is_small or (len(dtypes) == 1 and _is_one_array(frame)):
             return _readable(frame.to_numpy(dtype=None if len(dtypes) == 1 else np.float64))
-    elif is_polars and shape[0] < _TALL and all(dtype.is_float() for dtype in dtypes):
+    elif is_polars and is_small and all(dtype.is_float() for dtype in dtypes):
         return _readable(frame.to_numpy())
     columns = (
         (column for _, column in frame.items()) if is_pandas else frame.get_columns() if is_polars else frame.columns
     )
     labels = column_labels(frame) or []
     return Columns([_column(column, j, labels[j]) for j, column in enumerate(columns)], shape)
+
+
+def _is_one_array(frame: Any) -> bool:
+    """Whether pandas can give the frame as an array without copying it."""
+    head = frame.iloc[:1]
+    return bool(np.may_share_memory(head.to_numpy(), head.to_numpy()))
 
 
 def _column(column: Any, position: int, label: object) -> Array:

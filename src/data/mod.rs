@@ -221,6 +221,11 @@ impl<'a> Matrix<'a> {
         Self { rows: rows.len(), columns: self.columns, storage }
     }
 
+    /// The columns, if each lies in one stretch of memory.
+    pub fn by_column(&self) -> Option<&[Values<'a>]> {
+        if let Storage::Dense(Dense::Columns(columns)) = &self.storage { Some(columns) } else { None }
+    }
+
     pub fn tile<'t>(&'t self, pick: Pick, reading: Reading<'t>, scratch: &'t mut Scratch) -> Result<Tile<'t>> {
         Ok(match &self.storage {
             Storage::Dense(dense) => Tile::Dense(dense.tile(pick, self.columns, reading, scratch)),
