@@ -142,3 +142,45 @@ pub fn weakest_curvature(lower: MatRef<f64>) -> f64 {
     let estimate = before / simd::dot(&vector, &vector);
     (0..size).map(|j| lower[(j, j)].powi(2)).fold(if size == 0 { 1.0 } else { estimate.max(0.0) }, f64::min)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::tests::assert_levels_agree;
+
+    /// `5 I + u u'`, whose least eigenvalue is 5, and `u`.
+    fn spiked(size: usize) -> (Mat<f64>, Vec<f64>) {
+        let spike: Vec<f64> = (0..size as u64).map(|j| (hash(4, j) % 7) as f64 - 3.0).collect();
+        (
+            Mat::from_fn(size, size, |i, j| if i < j { 0.0 } else { spike[i] * spike[j] + 5.0 * f64::from(i == j) }),
+            spike,
+        )
+    }
+
+    #[test]
+    fn factors_of_every_size_solve_their_equations_and_are_zero_above_the_diagonal() {
+        for size in [2, 7, 8, 9, 16, 23, 191, 192, 301] {
+            assert_levels_agree(1e-10, || {
+                let (mut lower, spike) = spiked(size);
+                assert!(factorise(lower.as_mut(), &Team::alone()).unwrap());
+                assert!((0..size).all(|j| (0..j).all(|i| lower[(i, j)] == 0.0)));
+                assert!((weakest_curvature(lower.as_ref()) / 5.0 - 1.0).abs() < 0.5);
+                let mut solution = spike.clone();
+                solve_forward(lower.as_ref(), &mut solution);
+                solve_backward(lower.as_ref(), &mut solution);
+                let eigenvalue = 5.0 + simd::dot(&spike, &spike);
+                assert!(solution.iter().zip(&spike).all(|(x, u)| (x * eigenvalue - u).abs() < 1e-9));
+                solution
+            });
+        }
+    }
+
+    #[test]
+    fn a_negative_pivot_is_noticed_in_any_block() {
+        for place in [0, 100, 300] {
+            let mut matrix = spiked(301).0;
+            matrix[(place, place)] = -1.0;
+            assert!(!factorise(matrix.as_mut(), &Team::alone()).unwrap());
+        }
+    }
+}

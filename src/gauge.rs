@@ -15,8 +15,9 @@ use crate::theta::Theta;
 
 /// Without a matrix or a penalty to say otherwise, any direction may be this much flatter than the diagonal suggests.
 const FLATTEST: f64 = 1e-14;
-/// A matrix that costs no more passes than this is built at once.
-const CHEAP: f64 = 40.0;
+/// A matrix that costs no more passes than this is built at once. Sparse columns are seldom correlated enough to need it.
+const CHEAP: f64 = 50.0;
+const CHEAP_IF_SPARSE: f64 = 10.0;
 /// The diagonal gets no more epochs than this, if there is a matrix to be had.
 const MOST_EPOCHS: f64 = 300.0;
 
@@ -56,7 +57,8 @@ impl Gauge {
                 let whitening = objective.census.entries as f64 * columns.min(objective.census.rows) as f64 / 9.0;
                 price = (price + 8.0 * whitening / objective.census.work) / 4.0;
             }
-            if columns <= NARROW || price <= CHEAP.max(fewest_diagonal_epochs(objective, settings)) {
+            let cheap = if objective.census.sparse { CHEAP_IF_SPARSE } else { CHEAP };
+            if columns <= NARROW || price <= cheap.max(fewest_diagonal_epochs(objective, settings)) {
                 plan = matrix;
             } else if objective.penalty.l1 == 0.0 {
                 matrix.price = price;

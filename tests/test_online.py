@@ -402,3 +402,20 @@ def test_coefficients_that_would_overflow_the_update_are_refused(columns):
     with pytest.raises(ValueError, match="row 0 is too large"):
         model.partial_fit(X, y)
     assert_array_equal(model.coef_, 1e300)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_large_calls_keep_the_digits_that_single_rows_do(fit_intercept, store):
+    X, y = problems.raw(3000, 4)
+    weights = problems.uneven_weights(3000) ** 8
+    weights[700:1100] = 0
+    if fit_intercept:
+        X[:, 0], y = 1.7e9 + np.arange(3000), y + 1e9
+    by_rows, by_passes = (gdrs.GDRegressor(fit_intercept=fit_intercept) for _ in range(2))
+    for rows in np.split(np.arange(3000), 300):
+        by_rows.partial_fit(X[rows], y[rows], weights[rows])
+    for rows in np.split(np.arange(3000), [1500, 1503, 2200]):
+        by_passes.partial_fit(store(X[rows]), y[rows], weights[rows])
+    assert_allclose(by_passes.coef_, by_rows.coef_, rtol=1e-4)
+    assert_allclose(by_passes.predict(X), by_rows.predict(X), atol=1e-5, rtol=0)
+    assert by_passes.n_samples_seen_ == by_rows.n_samples_seen_

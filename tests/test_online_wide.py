@@ -103,3 +103,12 @@ def test_a_wide_stream_with_l2_comes_near_the_penalised_optimum():
 def test_a_sparse_chunk_that_declares_too_many_columns_is_refused():
     with pytest.raises(ValueError, match="the limit is"):
         gdrs.GDRegressor().partial_fit(sparse.csr_array((1, 1 << 40)), [1.0])
+
+
+@pytest.mark.parametrize("options", [{}, {"half_life": 50, "l2": 0.01}])
+def test_full_and_nearly_empty_dense_rows_are_learned_like_their_sparse_copies(options):
+    X, y = problems.raw(300, 523)
+    rng = np.random.default_rng(1)
+    X *= rng.random(X.shape) < rng.choice([0, 0.02, 0.5, 1], size=(300, 1))
+    dense, stored = (gdrs.GDRegressor(**options).partial_fit(rows, y) for rows in (X, sparse.csr_array(X)))
+    assert_allclose(dense.predict(X), stored.predict(X), rtol=1e-8)

@@ -104,11 +104,15 @@ impl Basis {
 
     /// Newton's step in the directions that no row has, where only the ridge penalty curves, and what it would gain.
     pub fn outside_rows(&self, gradient: &[f64]) -> Option<(Vec<f64>, f64)> {
+        const MOST_ROUNDS: usize = 6;
         let mut rest = (self.span.of_rows && self.has_ridge).then(|| self.scaled(gradient))?;
-        // Twice, because the first subtraction leaves rounding along the rows, where a step this long would be wild.
-        for _ in 0..2 {
+        // Each subtraction leaves rounding along the rows, where a step this long would be wild.
+        for _ in 0..MOST_ROUNDS {
             let along = self.span.times(self.span.transposed_times(rest.clone()));
             simd::add_scaled(&mut rest, -1.0, &along);
+            if simd::dot(&along, &along) <= 1e-6 * simd::dot(&rest, &rest) {
+                break;
+            }
         }
         let step = rest.iter().zip(&self.scale).map(|(value, scale)| NEGLIGIBLE * value * scale).collect();
         Some((step, 0.5 * NEGLIGIBLE * simd::dot(&rest, &rest)))

@@ -4,14 +4,15 @@
 //! `g' P^-1 g / 2` says how far the optimum still is.
 
 mod basis;
+mod by_columns;
+mod by_rows;
 mod link;
-mod matrix;
 mod plan;
 mod survey;
 mod whiten;
 
 pub use basis::{Basis, NEGLIGIBLE};
-pub use matrix::centred_gram;
+pub use by_columns::centred_gram;
 pub use plan::{LARGE_BATCH, MOST_VALUES_FOR_CLASSES, NARROW, Plan, is_narrow};
 pub use survey::{Survey, means_and_variances};
 
@@ -21,7 +22,8 @@ use crate::objective::Objective;
 use crate::pass::{Curvature, Detail, Moments, Trial};
 use crate::simd;
 use crate::theta::Theta;
-use matrix::Measured;
+use basis::Span;
+use whiten::Whitening;
 
 /// For one output. The intercept is eliminated first, which is what centring the columns does.
 pub struct Preconditioner {
@@ -105,5 +107,30 @@ impl Preconditioner {
     pub fn complete(&self, coef: &[f64], gradient: &Theta, output: usize, out: &mut Theta) {
         out.coef_mut(output).copy_from_slice(coef);
         *out.intercept_mut(output) = gradient.intercept(output) / self.mass - simd::dot(&self.mean, coef);
+    }
+}
+
+/// One output's curvature at `theta`, as a pass measured it.
+struct Measured<'a> {
+    objective: &'a Objective<'a>,
+    request: &'a Curvature,
+    trial: &'a dyn Fn() -> Trial,
+    output: Option<usize>,
+    moments: &'a Moments,
+    mean: &'a [f64],
+    /// The diagonal to standardise by. Zero for a constant column.
+    variance: &'a [f64],
+}
+
+impl Measured<'_> {
+    fn basis(&self, scale: Vec<f64>, span: Span, whitening: Whitening) -> Basis {
+        Basis::new(scale, span, whitening, self.objective.penalty.largest_l2() > 0.0)
+    }
+
+    fn scale(&self, ridge_factor: f64) -> Vec<f64> {
+        let scale_of = |(j, &variance): (usize, &f64)| {
+            if variance > 0.0 { (variance + ridge_factor * self.objective.penalty.l2(j)).sqrt().recip() } else { 0.0 }
+        };
+        self.variance.iter().enumerate().map(scale_of).collect()
     }
 }

@@ -39,7 +39,10 @@ impl Plan {
         // Blocks have to be fetched, so a pass costs more beside the arithmetic.
         let pass = census.work * if census.blocks > 1 { 4.0 } else { 1.4 };
 
-        let few_rows = census.counted_rows < census.columns && objective.penalty.l1 == 0.0;
+        // A ridge penalty fills in the directions that the rows lack, and takes longer to express by the rows.
+        let (rank, has_ridge) =
+            (census.counted_rows - usize::from(objective.fit_intercept), objective.penalty.largest_l2() > 0.0);
+        let few_rows = rank * if has_ridge { 2 } else { 1 } < census.columns && objective.penalty.l1 == 0.0;
         let side = if few_rows { census.counted_rows as f64 } else { columns };
         let values = side * columns;
         let pooled = outputs as f64 * values > MOST_VALUES_FOR_CLASSES as f64;
@@ -59,7 +62,7 @@ impl Plan {
             let (curvature, measure, _) = options.into_iter().min_by(|a, b| total(a).total_cmp(&total(b)))?;
             (curvature, measure)
         };
-        let factorise = side * side * (10.0 + side / 70.0);
+        let factorise = side * side * (20.0 + side / 45.0);
         let price = matrices * (measure + factorise) / (pass * outputs.div_ceil(2) as f64);
         Some(Self { curvature: Curvature { pooled, ..curvature }, price })
     }

@@ -85,7 +85,7 @@ impl Auto {
     }
 
     /// Takes a Newton step with no pass to check it, if rounding cannot leave it anywhere near `tol`, and returns the
-    /// most that its gap can be. Small problems always check: it costs nothing, and gains the last digits.
+    /// most that its gap can be. Tiny problems always check: it costs nothing, and gains the last digits.
     fn try_one_step(&mut self, objective: &Objective, tol: f64) -> Option<f64> {
         const WORTH_SAVING: f64 = 2e4;
         let error = (self.is_newton(objective) && objective.census.work > WORTH_SAVING)
@@ -129,6 +129,56 @@ impl Auto {
             })
         }
     }
+
+    /// Moves to a lower point, or clears away what may have hidden one. Returns whether neither was possible.
+    fn step(&mut self, objective: &Objective, epoch: usize) -> Result<bool> {
+        match self.descend(objective, epoch)? {
+            Some(mut next) => {
+                self.momentum.remember(&self.point, &next);
+                if next.moments.is_empty() && self.gauge.next_curvature(objective).is_some() {
+                    // The curvature was measured at a trial that the line search did not keep.
+                    next = objective.evaluate(next.theta, self.gauge.next_curvature(objective))?;
+                }
+                self.gauge.advance(objective, &mut next)?;
+                self.point = next;
+            }
+            // Old curvature or old momentum may be to blame. A stochastic epoch may just have been unlucky.
+            None if !self.gauge.is_fresh(objective) => {
+                self.point = self.gauge.measure_at(objective, self.point.theta.clone())?
+            }
+            None => return Ok(!self.momentum.forget() && self.settings.method == Method::Batch),
+        }
+        Ok(false)
+    }
+
+    /// Returns whether Huber's `delta` changed, and the objective with it.
+    fn follow_huber_scale(&mut self, objective: &mut Objective) -> Result<bool> {
+        let Some(scale) = &mut self.huber_scale else { return Ok(false) };
+        let rescaled = scale.update(objective, &self.gauge, &self.point.theta)?;
+        if rescaled {
+            self.point = self.gauge.measure_at(objective, self.point.theta.clone())?;
+            self.lowest = [Record::NONE; 2];
+        }
+        Ok(rescaled)
+    }
+
+    /// Updates the gap. Returns whether the gauge changed to another kind of preconditioner on the way.
+    fn judge(&mut self, objective: &Objective) -> Result<bool> {
+        let detail = self.gauge.detail();
+        self.gap = self.gauge.judge(objective, &mut self.point, self.settings.tol.unwrap_or(0.0))?;
+        let upgraded = self.gauge.detail() != detail;
+        if upgraded {
+            // The diagonal's steps were free to wander where the new preconditioner's cannot follow.
+            self.point = objective.evaluate(confined(objective, &self.gauge, &self.point.theta), None)?;
+            self.gap = self.gauge.gap(objective, &self.point).bound;
+            self.momentum.forget();
+            (self.reach, self.lowest) = (1.0, [Record::NONE; 2]);
+        } else if objective.loss == Loss::Logistic && detail == Detail::Exact && self.gauge.is_fresh(objective) {
+            // Momentum only spoils a step that is Newton's already.
+            self.momentum.forget();
+        }
+        Ok(upgraded)
+    }
 }
 
 impl Descent for Auto {
@@ -146,51 +196,16 @@ impl Descent for Auto {
             return Ok(Epoch { objective: seen, gap: Some(gap), settled: true, stalled: false });
         }
 
-        let mut stuck = false;
-        match self.descend(objective, loss_curve.len())? {
-            Some(mut next) => {
-                self.momentum.remember(&self.point, &next);
-                if next.moments.is_empty() && self.gauge.next_curvature(objective).is_some() {
-                    // The curvature was measured at a trial that the line search did not keep.
-                    next = objective.evaluate(next.theta, self.gauge.next_curvature(objective))?;
-                }
-                self.gauge.advance(objective, &mut next)?;
-                self.point = next;
-            }
-            // Old momentum or old curvature may be to blame. A stochastic epoch may just have been unlucky.
-            None if !self.gauge.is_fresh(objective) => {
-                self.point = self.gauge.measure_at(objective, self.point.theta.clone())?
-            }
-            None => stuck = !self.momentum.forget() && self.settings.method == Method::Batch,
-        }
-        let mut rescaled = false;
-        if let Some(scale) = &mut self.huber_scale {
-            rescaled = scale.update(objective, &self.gauge, &self.point.theta)?;
-        }
-        if rescaled {
-            self.point = self.gauge.measure_at(objective, self.point.theta.clone())?;
-            self.lowest = [Record::NONE; 2];
-        }
-        let detail = self.gauge.detail();
-        self.gap = self.gauge.judge(objective, &mut self.point, tol.unwrap_or(0.0))?;
-        if self.gauge.detail() != detail {
-            // The diagonal's steps were free to wander where the new preconditioner's cannot follow.
-            self.point = objective.evaluate(confined(objective, &self.gauge, &self.point.theta), None)?;
-            self.gap = self.gauge.gap(objective, &self.point).bound;
-            self.momentum.forget();
-            (self.reach, self.lowest, stuck) = (1.0, [Record::NONE; 2], false);
-        } else if objective.loss == Loss::Logistic && detail == Detail::Exact && self.gauge.is_fresh(objective) {
-            // Momentum only spoils a step that is Newton's already.
-            self.momentum.forget();
-        }
-
+        let stuck = self.step(objective, loss_curve.len())?;
+        let rescaled = self.follow_huber_scale(objective)?;
+        let upgraded = self.judge(objective)?;
         let age = self.lowest[0].age_after(self.point.value).min(self.lowest[1].age_after(self.gap));
         let has_near_zeros = || self.finishing_epochs < 5 && lasso::has_near_zeros(objective, &self.gauge, &self.point);
         Ok(Epoch {
             objective: seen,
             gap: tol.map(|_| self.gap),
             settled: !(rescaled || self.is_newton(objective) || has_near_zeros()),
-            stalled: !rescaled && (stuck || age >= PATIENCE),
+            stalled: !rescaled && ((stuck && !upgraded) || age >= PATIENCE),
         })
     }
 
