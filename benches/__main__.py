@@ -4,7 +4,7 @@ import warnings
 
 from threadpoolctl import threadpool_info
 
-GROUPS = ["loops", "methods", "online", "losses", "files", "shapes"]
+GROUPS = ["loops", "methods", "online", "losses", "files", "shapes", "growth"]
 
 
 def main() -> None:
@@ -17,7 +17,8 @@ def main() -> None:
     kernels = {f"{pool['internal_api']} {pool['architecture']}" for pool in threadpool_info() if "architecture" in pool}
     print(f"The peers' BLAS: {', '.join(sorted(kernels))}")
     for group, module in modules.items():
-        print(f"\n### {group}\n\n| Work | gdrs | Peer | Its time | Ratio |\n|---|---|---|---|---|")
+        headings = getattr(module, "HEADINGS", ["Work", "gdrs", "Peer", "Its time", "Ratio"])
+        print(f"\n### {group}\n\n| {' | '.join(headings)} |\n|{'---|' * len(headings)}")
         module.run()
 
 

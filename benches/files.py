@@ -6,13 +6,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import dask
 import dask.array as da
 import duckdb
+import numpy as np
 import pandas as pd
 from dask.distributed import Client, wait
 from dask_ml.linear_model import LinearRegression
 
-from benches.problems import least_squares_gap, raw, shape, solution
+from benches.problems import Solution, least_squares_gap, raw, shape, solution
 from benches.race import ONLY, race
 from gdrs import GDRegressor
 
@@ -20,6 +22,12 @@ PANDAS = """
 import sys, pandas, sklearn.linear_model
 table = pandas.read_csv(sys.argv[1])
 sklearn.linear_model.LinearRegression().fit(table.iloc[:, :-1], table.iloc[:, -1])
+"""
+POLARS = """
+import sys, numpy, polars
+table = polars.read_csv(sys.argv[1]).to_numpy()
+X, y, mean = table[:, :-1], table[:, -1], table[:, :-1].mean(axis=0)
+numpy.linalg.solve(X.T @ X - len(y) * numpy.outer(mean, mean), (y - y.mean()) @ X)
 """
 SCAN = "import sys, duckdb; duckdb.execute('SELECT sum(COLUMNS(*)) FROM read_csv(?)', [sys.argv[1]]).fetchall()"
 # The child of a large process inherits its peak memory, so a small one stands in between.
@@ -48,10 +56,19 @@ def command(folder: Path, rows: int, columns: int, copies: int = 1) -> None:
     write_csv(path, rows, columns, copies)
     fit, size = ("-m", "gdrs", "fit", path, "-o", folder / "model.gdrs"), f"{os.path.getsize(path) / 1e6:,.1f} MB"
     peak = int(python("-c", PEAK, sys.executable, *fit)) / 1e6
-    peers = {"DuckDB, only scanning": SCAN} | ({"`read_csv` + `LinearRegression`": PANDAS} if copies == 1 else {})
+    in_memory = {"pandas + `LinearRegression`": PANDAS, "polars + NumPy normal equations": POLARS}
+    peers = {"DuckDB, only scanning": SCAN} | (in_memory if copies == 1 else {})
     for name, script in peers.items():
         title = f"`gdrs fit`, {size} CSV of {columns} columns, in {peak:.0f} MB of memory"
         race(title, lambda: python(*fit), {name: lambda script=script: python("-c", script, path)})
+
+
+def normal_equations(X: da.Array, y: da.Array) -> Solution:
+    """In one round, with one product for each partition."""
+    products = sum(dask.delayed(lambda x: x.T @ x)(part) for part in X.to_delayed().ravel())
+    gram, cross, means, level = dask.compute(products, y @ X, X.mean(axis=0), y.mean())
+    coef = np.linalg.solve(gram - len(y) * np.outer(means, means), cross - len(y) * level * means)
+    return coef, level - means @ coef
 
 
 def cluster() -> None:
@@ -70,6 +87,7 @@ def cluster() -> None:
         # dask-ml's default solver takes minutes here. Newton's method is its fastest.
         for name, peer in {
             "gdrs in one process": lambda: solution(GDRegressor(n_jobs=2).fit(X, y)),
+            "Dask normal equations": lambda: normal_equations(far_x, far_y),
             'dask-ml `LinearRegression(solver="newton")`': lambda: solution(
                 LinearRegression(solver="newton", max_iter=2).fit(far_x, far_y)
             ),

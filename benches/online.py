@@ -2,6 +2,7 @@
 second half of the stream, over that of the best fixed model, less one."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import vowpalwabbit
@@ -9,20 +10,24 @@ from river import linear_model, preprocessing
 from sklearn.linear_model import SGDRegressor
 from sklearn.preprocessing import StandardScaler
 
-from benches.problems import Array, normal_equations, raw, zipf
+from benches.problems import Array, Solution, normal_equations, raw, zipf
 from benches.race import race
 from gdrs import GDRegressor
 
 
 class ScaledSGD:
-    def __init__(self) -> None:
-        self.scaler, self.model = StandardScaler(), SGDRegressor(random_state=0)
+    def __init__(self, model: Any = None) -> None:
+        self.scaler, self.model = StandardScaler(), model or SGDRegressor(random_state=0)
 
     def predict(self, X: Array) -> Array:
         return np.asarray(self.model.predict(self.scaler.transform(X)))
 
-    def partial_fit(self, X: Array, y: Array) -> None:
-        self.model.partial_fit(self.scaler.partial_fit(X).transform(X), y)
+    def partial_fit(self, X: Array, y: Array, **options: Any) -> None:
+        self.model.partial_fit(self.scaler.partial_fit(X).transform(X), y, **options)
+
+    def solution(self) -> Solution:
+        coef = self.model.coef_ / self.scaler.scale_
+        return coef, self.model.intercept_ - coef @ self.scaler.mean_
 
 
 def by_arrays(model: GDRegressor | ScaledSGD, chunks: list[tuple[Array, Array]]) -> Array:

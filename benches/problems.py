@@ -80,7 +80,17 @@ def normal_equations(X: Any, y: Array, weights: Array | None = None) -> Solution
     return coef, mean_y - means @ coef
 
 
-def exact_solvers(X: Any, y: Array, weights: Array | None = None) -> dict[str, Contender]:
+def standardised_lstsq(X: Any, y: Array, weights: Array | None) -> Solution:
+    """For tables that are too nearly collinear for the others."""
+    X, roots = np.asarray(X), np.ones(len(y)) if weights is None else np.sqrt(weights)
+    means, mean_y = np.average(X, 0, weights), np.average(y, 0, weights)
+    centred = (X - means) * roots[:, None]
+    lengths = np.linalg.norm(centred, axis=0).clip(1e-30)
+    coef = np.linalg.lstsq(centred / lengths, (y - mean_y) * roots)[0] / lengths
+    return coef, mean_y - means @ coef
+
+
+def exact_solvers(X: Any, y: Array, weights: Array | None = None, threads: int | None = None) -> dict[str, Contender]:
     solvers: dict[str, Contender] = {
         "NumPy normal equations": lambda: normal_equations(X, y, weights),
         '`Ridge(solver="cholesky")`': lambda: solution(Ridge(1e-10, solver="cholesky").fit(X, y, weights)),
@@ -89,8 +99,9 @@ def exact_solvers(X: Any, y: Array, weights: Array | None = None) -> dict[str, C
         from sklearnex.linear_model import LinearRegression as IntelRegression
 
         if weights is None:  # With weights it hands over to scikit-learn.
-            solvers["scikit-learn-intelex"] = lambda: solution(IntelRegression().fit(X, y))
+            solvers["scikit-learn-intelex"] = lambda: solution(IntelRegression(n_jobs=threads).fit(X, y))
     if X.shape[0] * X.shape[1] * min(X.shape) < 2e10:
+        solvers["NumPy `lstsq`"] = lambda: standardised_lstsq(X, y, weights)
         solvers["`LinearRegression`"] = lambda: solution(LinearRegression().fit(X, y, weights))
     return solvers
 

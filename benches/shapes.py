@@ -1,14 +1,17 @@
 """Every interface on shapes, types and layouts other than those of the other groups, beside the fastest exact peer."""
 
 import functools
+import os
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import polars as pl
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.linear_model import LinearRegression, Ridge, SGDClassifier
+from threadpoolctl import threadpool_limits
 
 from benches.losses import behind_scaler, log_loss
 from benches.online import ScaledSGD, cut
@@ -20,15 +23,18 @@ SHAPES = [
     (30, 3),
     (20_000_000, 1),
     (5_000_000, 3),
+    (300, 17),
     (3_000, 17),
     (1_000_000, 17),
     (400_000, 60),
     (2_000, 300),
     (100_000, 300),
+    (3_000, 900),
     (20_000, 2_500),
     (60, 300),
     (500, 10_000),
 ]
+ON_ONE_THREAD = [(5_000_000, 3), (400_000, 60), (20_000, 300), (3_000, 900)]
 
 
 def one_hot(rows: int) -> tuple[Array, Array]:
@@ -52,27 +58,45 @@ def tables() -> Iterator[tuple[str, Any, Array, Array | None]]:
     yield "200,000 x 198, one-hot", *one_hot(200_000), None
 
 
+def real_tables() -> Iterator[tuple[str, Array, Array, None]]:
+    """The `.npz` files of `X` and `y` in the folder that `TABLES` names, if any."""
+    for path in sorted(Path(os.environ["TABLES"]).glob("*.npz")) if "TABLES" in os.environ else []:
+        with np.load(path) as arrays:
+            yield f"{path.stem}, {shape(*arrays['X'].shape)}", arrays["X"], arrays["y"], None
+
+
 def interpolating_solvers(X: Array, y: Array) -> dict[str, Any]:
     solvers = {"`LinearRegression`": LinearRegression(), '`Ridge(solver="cholesky")`': Ridge(1e-10, solver="cholesky")}
     return {name: lambda model=model: solution(model.fit(X, y)) for name, model in solvers.items()}
 
 
-def regression(name: str, X: Any, y: Array, weights: Array | None) -> dict[str, float | None]:
+def fit(name: str, X: Any, y: Array, weights: Array | None, threads: int | None = None) -> float | None:
     gap = functools.cache(lambda: least_squares_gap(X, y, weights))
-    peers = exact_solvers(X, y, weights) if len(y) > X.shape[1] else interpolating_solvers(X, y)
-    ours, theirs = GDRegressor(max_iter=1, tol=None).fit(X[:50], y[:50]), LinearRegression().fit(X[:50], y[:50])
-    return {
-        "fit": race(
+    peers = exact_solvers(X, y, weights, threads) if len(y) > X.shape[1] else interpolating_solvers(X, y)
+    with threadpool_limits(threads):
+        return race(
             f"`fit`, {name}",
-            lambda: solution(GDRegressor().fit(X, y, weights)),
+            lambda: solution(GDRegressor(n_jobs=threads).fit(X, y, weights)),
             peers,
             lambda found: gap()(found),
             within=1e-8,
-        ),
-        "predict": race(
-            f"`predict`, {name}", lambda: ours.predict(X), {"`LinearRegression`": lambda: theirs.predict(X)}
-        ),
+        )
+
+
+def predict(name: str, X: Any, y: Array, _: Array | None) -> float | None:
+    ours, theirs = GDRegressor(max_iter=1, tol=None).fit(X[:50], y[:50]), LinearRegression().fit(X[:50], y[:50])
+    coef, intercept = ours.coef_.copy(), ours.intercept_
+    peers = {
+        "`LinearRegression`": lambda: theirs.predict(X),
+        "NumPy `X @ w + b`": lambda: np.asarray(X) @ coef + intercept,
     }
+    return race(f"`predict`, {name}", lambda: ours.predict(X), peers)
+
+
+def log_loss_gap(X: Array, y: Array) -> Callable[[Solution], float]:
+    objective = log_loss(X, y, X.std(axis=0))
+    least = objective(solution(GDClassifier(tol=1e-13).fit(X, y)))
+    return lambda found: objective(found) / least - 1
 
 
 def classification(rows: int, columns: int, classes: int) -> float | None:
@@ -80,12 +104,7 @@ def classification(rows: int, columns: int, classes: int) -> float | None:
     if ONLY not in title:
         return None
     X, y = raw_classes(rows, columns, classes)
-    objective = log_loss(X, y, X.std(axis=0))
-    least = objective(solution(GDClassifier(tol=1e-13).fit(X, y)))
-
-    def gap(found: Solution) -> float:
-        return objective(found) / least - 1
-
+    gap = log_loss_gap(X, y)
     peers = {
         f"`StandardScaler` + `{name}`": loosest(behind_scaler(X, y, name), gap)
         for name in ["newton-cholesky", "newton-cg"]
@@ -133,6 +152,27 @@ def stream(rows: int, columns: int, size: int) -> float | None:
     return race(f"`partial_fit`, {shape(size, columns)}", lambda: learn(GDRegressor()), peer, per=len(chunks))
 
 
+def stream_of_classes(rows: int, columns: int, size: int) -> float | None:
+    """No peer comes as close to the optimum in one visit of the rows, so this is beside the usual one."""
+    title = f"Classifier `partial_fit`, {shape(size, columns)}"
+    if ONLY not in title:
+        return None
+    X, y = raw_classes(rows, columns, 2)
+    chunks = cut(X, y, size)
+
+    def learned(model: Any) -> Any:
+        for chunk in chunks:
+            model.partial_fit(*chunk, classes=[0, 1])
+        return model
+
+    peer = {
+        "`StandardScaler` + `SGDClassifier`": lambda: learned(
+            ScaledSGD(SGDClassifier("log_loss", random_state=0))
+        ).solution()
+    }
+    return race(title, lambda: solution(learned(GDClassifier())), peer, log_loss_gap(X, y), per=len(chunks))
+
+
 def in_blocks(rows: int, columns: int, size: int) -> float | None:
     X, y = raw(rows, columns)
     blocks = cut(X, y, size)
@@ -149,19 +189,30 @@ def in_blocks(rows: int, columns: int, size: int) -> float | None:
 
 
 def run() -> None:
-    results = [regression(*table) for table in tables()]
+    fits, predictions = zip(*((fit(*table), predict(*table)) for table in tables()), strict=True)
     ratios = {
-        "`fit`": [result["fit"] for result in results],
-        "`predict`": [result["predict"] for result in results],
+        "`fit`": fits,
+        "`fit` on one thread": [fit(f"{shape(*size)}, one thread", *raw(*size), None, 1) for size in ON_ONE_THREAD],
+        "`fit` on real tables": [fit(*table) for table in real_tables()],
+        "`predict`": predictions,
         "classifier `fit`": [
             classification(*size) for size in [(100, 3, 2), (1_000_000, 3, 2), (50_000, 17, 5), (20_000, 300, 2)]
         ],
         "`partial_fit`": [
             stream(*size)
-            for size in [(300_000, 3, 30_000), (20_000, 17, 50), (20_000, 300, 1_000), (4_000, 2_500, 200)]
+            for size in [
+                (300_000, 3, 30_000),
+                (20_000, 17, 50),
+                (20_000, 60, 500),
+                (20_000, 300, 1_000),
+                (4_000, 700, 100),
+                (4_000, 2_500, 200),
+            ]
         ],
+        "classifier `partial_fit`": [stream_of_classes(20_000, columns, 500) for columns in (3, 17, 60, 300, 1_000)],
         "`fit_blocks`": [
-            in_blocks(*size) for size in [(5_000_000, 3, 100_000), (1_000_000, 17, 5_000), (200_000, 300, 20_000)]
+            in_blocks(*size)
+            for size in [(5_000_000, 3, 100_000), (1_000_000, 17, 5_000), (300_000, 60, 1_000), (200_000, 300, 20_000)]
         ],
     }
     print()

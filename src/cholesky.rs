@@ -74,13 +74,28 @@ fn below_block(lower: MatRef<'_, f64>, first: usize) -> Option<[&[f64]; LANES]> 
     (first + LANES < lower.nrows()).then_some(columns)
 }
 
+/// What stands on the diagonal of a triangle.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Diagonal {
+    Stored,
+    Ones,
+}
+
+impl Diagonal {
+    #[inline(always)]
+    fn divide(self, value: f64, stored: f64) -> f64 {
+        // The reciprocal does not wait for the value.
+        if self == Self::Stored { value * stored.recip() } else { value }
+    }
+}
+
 /// `vector := L^-1 vector`.
-pub fn solve_forward(lower: MatRef<f64>, vector: &mut [f64]) {
+pub fn solve_forward(lower: MatRef<f64>, diagonal: Diagonal, vector: &mut [f64]) {
     dispatch!(cpu => for block in runs(0..lower.ncols(), LANES) {
         let (own, later) = vector[block.start..].split_at_mut(block.len());
         for (k, j) in block.clone().enumerate() {
             let column = &linalg::column(lower, j)[block.clone()];
-            own[k] *= column[k].recip();
+            own[k] = diagonal.divide(own[k], column[k]);
             (k + 1..own.len()).for_each(|i| own[i] -= column[i] * own[k]);
         }
         let Some(columns) = below_block(lower, block.start) else { continue };
@@ -99,7 +114,7 @@ pub fn solve_forward(lower: MatRef<f64>, vector: &mut [f64]) {
 }
 
 /// `vector := L^-T vector`.
-pub fn solve_backward(lower: MatRef<f64>, vector: &mut [f64]) {
+pub fn solve_backward(lower: MatRef<f64>, diagonal: Diagonal, vector: &mut [f64]) {
     dispatch!(cpu => for first in (0..lower.ncols()).step_by(LANES).rev() {
         let (own, later) = vector[first..].split_at_mut(LANES.min(lower.ncols() - first));
         if let Some(columns) = below_block(lower, first) {
@@ -118,7 +133,7 @@ pub fn solve_backward(lower: MatRef<f64>, vector: &mut [f64]) {
         }
         for k in (0..own.len()).rev() {
             let column = &linalg::column(lower, first + k)[first..][..own.len()];
-            own[k] = (k + 1..own.len()).rfold(own[k], |rest, i| rest - column[i] * own[i]) * column[k].recip();
+            own[k] = diagonal.divide((k + 1..own.len()).rfold(own[k], |rest, i| rest - column[i] * own[i]), column[k]);
         }
     });
 }
@@ -134,11 +149,11 @@ pub fn inverse_transposed(lower: MatRef<f64>) -> Mat<f64> {
 pub fn weakest_curvature(lower: MatRef<f64>) -> f64 {
     let size = lower.nrows();
     let mut vector: Vec<f64> = (0..size as u64).map(|j| hash(0, j) as i64 as f64 * 1e-19).collect();
-    solve_forward(lower, &mut vector);
-    solve_backward(lower, &mut vector);
-    solve_forward(lower, &mut vector);
+    solve_forward(lower, Diagonal::Stored, &mut vector);
+    solve_backward(lower, Diagonal::Stored, &mut vector);
+    solve_forward(lower, Diagonal::Stored, &mut vector);
     let before = simd::dot(&vector, &vector);
-    solve_backward(lower, &mut vector);
+    solve_backward(lower, Diagonal::Stored, &mut vector);
     let estimate = before / simd::dot(&vector, &vector);
     (0..size).map(|j| lower[(j, j)].powi(2)).fold(if size == 0 { 1.0 } else { estimate.max(0.0) }, f64::min)
 }
@@ -166,8 +181,8 @@ mod tests {
                 assert!((0..size).all(|j| (0..j).all(|i| lower[(i, j)] == 0.0)));
                 assert!((weakest_curvature(lower.as_ref()) / 5.0 - 1.0).abs() < 0.5);
                 let mut solution = spike.clone();
-                solve_forward(lower.as_ref(), &mut solution);
-                solve_backward(lower.as_ref(), &mut solution);
+                solve_forward(lower.as_ref(), Diagonal::Stored, &mut solution);
+                solve_backward(lower.as_ref(), Diagonal::Stored, &mut solution);
                 let eigenvalue = 5.0 + simd::dot(&spike, &spike);
                 assert!(solution.iter().zip(&spike).all(|(x, u)| (x * eigenvalue - u).abs() < 1e-9));
                 solution

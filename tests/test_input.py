@@ -1,6 +1,8 @@
 """Every container is read rightly, and bad input gets an error that names its cause and place."""
 
+import itertools
 import pickle
+import tracemalloc
 from decimal import Decimal
 
 import numpy as np
@@ -26,6 +28,8 @@ def by_name(X):
 
 FRAMES = {
     "pandas": lambda X: pd.DataFrame(X, columns=NAMES),
+    "pandas by column": lambda X: pd.DataFrame(by_name(X), copy=False),
+    "pandas over rows": lambda X: pd.DataFrame(X, columns=NAMES, copy=False),
     "pandas mixed": lambda X: pd.DataFrame(by_name(X)).astype({"a": "int8", "b": "float32"}),
     "pandas nullable": lambda X: pd.DataFrame(by_name(X)).astype(
         {"a": "Int64", "b": "Float64", "c": "double[pyarrow]"}
@@ -48,8 +52,9 @@ ARRAYS = {
 } | {dtype: lambda X, dtype=dtype: X.astype(dtype) for dtype in ["u1", "i8", "f2", ">f8", "longdouble", "object"]}
 
 
-@pytest.mark.parametrize("rows", [40, 2500])
-@pytest.mark.parametrize("container", ARRAYS | FRAMES)
+@pytest.mark.parametrize(
+    ("container", "rows"), [*itertools.product(ARRAYS | FRAMES, [40, 2500]), *itertools.product(FRAMES, [90_000])]
+)
 def test_every_container_gives_the_same_model(container, rows):
     X, y = tame(rows, 3)
     X = np.round(10 * X + 10)
@@ -227,3 +232,17 @@ def test_a_failed_first_fit_leaves_the_model_unfitted():
 def test_predict_refuses_another_number_of_columns(store):
     with pytest.raises(ValueError, match=r"X has 4 features.* expecting 3"):
         GDRegressor().fit(*raw(9, 3)).predict(store(np.eye(4)))
+
+
+@pytest.mark.parametrize(
+    ("frame", "types"), [("pandas", {}), ("pandas by column", {}), ("pandas over rows", {}), ("pandas", {"c": "f4"})]
+)
+def test_a_large_frame_is_not_copied(frame, types):
+    X, y = tame(200_000, 3)
+    given = FRAMES[frame](X).astype(types) if types else FRAMES[frame](X)
+    tracemalloc.start()
+    try:
+        GDRegressor().fit(given, y)
+        assert tracemalloc.get_traced_memory()[1] < X.nbytes / 10
+    finally:
+        tracemalloc.stop()

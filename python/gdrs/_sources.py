@@ -10,7 +10,6 @@ from gdrs import _core, _labels, _rows
 from gdrs._fitted import ColumnLabels
 from gdrs._rows import Array, Floats, Matrix, Rows
 
-
 Outcome = tuple[_core.Model, list[float], float | None, str]
 
 

@@ -126,7 +126,7 @@ impl Adaptive {
         lesson.for_each_tile(|rows, tile| {
             for (i, row) in rows.enumerate().filter(|&(_, row)| block.weight(row) > 0.0) {
                 tally.count_row(block.weight(row), lesson.retention);
-                count_nonzeros(nonzeros, tile, i, block.weight(row));
+                dispatch!(_ => count_nonzeros(nonzeros, tile, i, block.weight(row)));
                 self.lay_out(tile, i, &mut room);
                 dispatch!(cpu => self.learn_row(cpu, &mut room, lesson, tally, row));
             }

@@ -1,7 +1,7 @@
 //! A curvature matrix plus a diagonal prior, kept as `L D L'` so that adding a row or solving costs `columns^2`.
 
 use super::Field;
-use crate::cholesky;
+use crate::cholesky::{self, Diagonal};
 use crate::error::Result;
 use crate::gram::{Gram, Precision};
 use crate::linalg::{self, Mat, MatMut, MatRef};
@@ -170,40 +170,29 @@ impl Factor {
         Ok(())
     }
 
-    /// Adds `(matrix + prior)^-1 residual` to `solution`, and leaves in `residual` the little that is not yet solved
-    /// for because the factors hold a slightly different prior. `residual` is padded.
+    /// Adds `(matrix + prior)^-1 residual` to `solution`. The factors hold a slightly different prior, so this goes in
+    /// rounds, and leaves in `residual` what is not yet solved for: at most `tolerance` of what there was to gain.
     #[inline(always)]
-    pub fn solve<C: Cpu>(&self, cpu: C, prior: &[f64], residual: &mut [f64], solution: &mut [f64]) {
+    pub fn solve(&self, prior: &[f64], tolerance: f64, residual: &mut [f64], solution: &mut [f64]) {
         const MOST_ROUNDS: usize = 8;
-        let columns = self.lower.chunks_exact(simd::padded(self.size)).enumerate();
-        let mut first_energy = None;
+        let (size, mut first_energy) = (self.size, None);
+        let lower = MatRef::from_column_major_slice_with_stride(&self.lower, size, size, simd::padded(size));
+        let (residual, per_pivot) =
+            (&mut residual[..size], |value: f64, pivot: f64| if pivot < NOTHING { 0.0 } else { value / pivot });
+        let energy = |values: &[f64]| {
+            values.iter().zip(&self.pivots).map(|(&value, &pivot)| value * per_pivot(value, pivot)).sum::<f64>()
+        };
         for _ in 0..MOST_ROUNDS {
-            let per_pivot = |(value, &pivot): (&f64, &f64)| if pivot < NOTHING { 0.0 } else { value * (value / pivot) };
-            if first_energy
-                .is_some_and(|first| residual.iter().zip(&self.pivots).map(per_pivot).sum::<f64>() <= 1e-8 * first)
-            {
-                break;
-            }
-            for (j, column) in columns.clone() {
-                let (start, entry) = (j / LANES * LANES, residual[j]);
-                for (rest, l) in simd::lines_mut(&mut residual[start..]).iter_mut().zip(simd::lines(&column[start..])) {
-                    simd::load(cpu, l).mul_add(-entry, simd::load(cpu, rest)).store_array(rest);
-                }
-            }
-            first_energy.get_or_insert_with(|| residual.iter().zip(&self.pivots).map(per_pivot).sum::<f64>());
-            residual
-                .iter_mut()
-                .zip(&self.pivots)
-                .for_each(|(value, &pivot)| *value = if pivot < NOTHING { 0.0 } else { *value / pivot });
-            for (j, column) in columns.clone().rev() {
-                // Just-written neighbours are read one by one: a vector load would wait for them to reach the cache.
-                let (near, far) = (j + 1..simd::padded(j + 1), simd::padded(j + 1)..);
-                let beyond = simd::dot_on(cpu, &column[far.clone()], &residual[far]);
-                residual[j] = near.rev().fold(residual[j] - beyond, |value, i| value - column[i] * residual[i]);
-            }
-            for j in 0..self.size {
+            cholesky::solve_forward(lower, Diagonal::Ones, residual);
+            let first = *first_energy.get_or_insert_with(|| energy(residual));
+            residual.iter_mut().zip(&self.pivots).for_each(|(value, &pivot)| *value = per_pivot(*value, pivot));
+            cholesky::solve_backward(lower, Diagonal::Ones, residual);
+            for j in 0..size {
                 solution[j] += residual[j];
                 residual[j] *= self.prior[j] - prior[j];
+            }
+            if energy(residual) <= tolerance * first {
+                break;
             }
         }
     }

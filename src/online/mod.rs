@@ -305,11 +305,15 @@ impl Model {
 
 #[inline(always)]
 fn count_nonzeros(columns: &mut [Nonzeros], tile: Tile, row: usize, weight: f64) {
-    if !columns.is_empty() && weight > 0.0 {
-        tile.for_each_entry(row, |j, value| {
-            if value != 0.0 {
-                columns[j].add(value, weight);
-            }
-        });
+    // With no branch, the loop over a dense row becomes vector code.
+    let add = |column: &mut Nonzeros, value: f64| {
+        let mut added = *column;
+        added.add(value, weight);
+        *column = if value != 0.0 { added } else { *column };
+    };
+    match tile {
+        _ if columns.is_empty() || weight == 0.0 => {}
+        Tile::Dense(tile) => columns.iter_mut().zip(tile.stored_row(row)).for_each(|(column, &x)| add(column, x)),
+        Tile::Sparse(tile) => tile.row(row).entries().for_each(|(j, value)| add(&mut columns[j], value)),
     }
 }

@@ -244,6 +244,8 @@ impl Newton {
     fn solve(&mut self, room: &mut Room, lesson: &Lesson, tally: &Tally, nonzeros: &[Nonzeros]) -> Result<()> {
         let (columns, l2) = (self.theta.columns(), lesson.settings.l2);
         let prior_rows = if lesson.loss.is_regression() || l2.is_none() { PRIOR_ROWS } else { PRIOR_ROWS_OF_CLASSES };
+        // What a solve leaves is taken up by the next. Only least squares has an exact answer to keep to meanwhile.
+        let tolerance = if lesson.loss == Loss::HalfSquared { 1e-8 } else { 1e-2 };
         let (prior, held) = (&mut room.prior[..columns], &mut room.row[..columns]);
         for (k, (memory, desk)) in self.memories.iter_mut().zip(&mut room.desks).enumerate() {
             desk.flush(&mut memory.factor, &mut room.gram, lesson)?;
@@ -266,7 +268,7 @@ impl Newton {
                 pull[j] -= prior[j] * coef[j] - held[j];
             }
             memory.factor.follow_prior(prior, lesson.team)?;
-            dispatch!(cpu => memory.factor.solve(cpu, prior, pull, coef));
+            dispatch!(_ => memory.factor.solve(prior, tolerance, pull, coef));
             (0..columns).for_each(|j| pull[j] += prior[j] * coef[j] - held[j]);
             self.theta.coef_mut(k).copy_from_slice(coef);
             *self.theta.intercept_mut(k) = level - memory.mean_dot(coef);

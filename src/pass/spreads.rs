@@ -44,7 +44,7 @@ impl Pass for Spreads {
                     margins.resize(tile.rows(), 0.0);
                     for (k, total) in squares.iter_mut().enumerate() {
                         tile.margins(cpu, directions.padded(k), directions.intercept(k), &mut margins);
-                        margins.iter_mut().zip(&weights).for_each(|(margin, weight)| *margin *= weight * *margin);
+                        margins.iter_mut().zip(&weights).for_each(|(z, weight)| *z = (weight * *z) * *z);
                         *total += simd::sum_on(cpu, &margins);
                     }
                 });

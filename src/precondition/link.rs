@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::cholesky::{self, solve_backward, solve_forward};
+use crate::cholesky::{self, Diagonal, solve_backward, solve_forward};
 use crate::linalg::{self, Mat};
 
 #[derive(Clone)]
@@ -27,8 +27,8 @@ impl Link {
                 return spread;
             }
             Self::Matrix(matrix) => return linalg::times(Mat::as_ref(matrix), &vector),
-            Self::Backward(lower) => solve_backward(Mat::as_ref(lower), &mut vector),
-            Self::Forward(lower) => solve_forward(Mat::as_ref(lower), &mut vector),
+            Self::Backward(lower) => solve_backward(Mat::as_ref(lower), Diagonal::Stored, &mut vector),
+            Self::Forward(lower) => solve_forward(Mat::as_ref(lower), Diagonal::Stored, &mut vector),
         }
         vector
     }
@@ -37,8 +37,8 @@ impl Link {
         match self {
             Self::Spread { places, .. } => return places.iter().map(|&j| vector[j]).collect(),
             Self::Matrix(matrix) => return linalg::times(matrix.transpose(), &vector),
-            Self::Backward(lower) => solve_forward(Mat::as_ref(lower), &mut vector),
-            Self::Forward(lower) => solve_backward(Mat::as_ref(lower), &mut vector),
+            Self::Backward(lower) => solve_forward(Mat::as_ref(lower), Diagonal::Stored, &mut vector),
+            Self::Forward(lower) => solve_backward(Mat::as_ref(lower), Diagonal::Stored, &mut vector),
         }
         vector
     }

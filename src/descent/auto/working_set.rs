@@ -6,7 +6,7 @@
 //!
 //! Coordinate descent finds which are zero, and Newton steps on the others finish in spite of correlation.
 
-use crate::cholesky;
+use crate::cholesky::{self, Diagonal};
 use crate::error::Result;
 use crate::linalg::{self, Mat};
 use crate::parallel::Team;
@@ -105,8 +105,8 @@ impl State<'_> {
             free.iter().map(|&a| self.slopes[a] + self.thresholds[a].copysign(self.values[a])).collect();
         let mut newton = slopes.clone();
         let factor = factorise(self.hessian, &free, team)?;
-        cholesky::solve_forward(factor.as_ref(), &mut newton);
-        cholesky::solve_backward(factor.as_ref(), &mut newton);
+        cholesky::solve_forward(factor.as_ref(), Diagonal::Stored, &mut newton);
+        cholesky::solve_backward(factor.as_ref(), Diagonal::Stored, &mut newton);
         let crossing_of =
             |(&a, step): (&usize, &f64)| if self.thresholds[a] > 0.0 { self.values[a] / step } else { -1.0 };
         let crossings: Vec<f64> = free.iter().zip(&newton).map(crossing_of).collect();
