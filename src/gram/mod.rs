@@ -115,13 +115,13 @@ mod tests {
     #[test]
     fn every_size_and_precision_agree_with_the_definition() {
         for (rows, size) in [1, 2, 7, 8, 9, 17, 24, 25, 47, 49, 201].into_iter().flat_map(|d| [(3, d), (300, d)]) {
-            let unit = |j: usize| 10f64.powi(j as i32 % 5 * 50 - 100);
+            let unit = |j: usize| 2f64.powi(j as i32 % 5 * 150 - 300);
             let cell = |i: usize, j: usize| (hash(i as u64, j as u64) % 19) as f64 - 9.0;
             let by_row = Mat::from_fn(size, rows, |j, i| unit(j) * cell(i, j));
             let by_column = by_row.transpose().to_owned();
             for (precision, matrix, tolerance) in [
-                (Precision::Double, by_row.transpose(), 1e-11),
-                (Precision::Double, by_column.as_ref(), 1e-11),
+                (Precision::Double, by_row.transpose(), 0.0),
+                (Precision::Double, by_column.as_ref(), 0.0),
                 (Precision::Single, by_row.transpose(), 1e-2),
             ] {
                 assert_levels_agree(tolerance, || {
@@ -130,7 +130,7 @@ mod tests {
                     for (j, l) in (0..size).flat_map(|j| (j..size).map(move |l| (j, l))) {
                         found.push(sum.column(j)[l - j] / (-2.0 * unit(j) * unit(l)));
                         let expected: f64 = (0..rows).map(|i| cell(i, j) * cell(i, l)).sum();
-                        assert!((found[found.len() - 1] - expected).abs() < tolerance, "{size} {precision:?} {j} {l}");
+                        assert!((found[found.len() - 1] - expected).abs() <= tolerance, "{size} {precision:?} {j} {l}");
                     }
                     found
                 });
