@@ -30,13 +30,8 @@ pub fn factorise(mut matrix: MatMut<f64>, team: &Team) -> Result<bool> {
         if outcome.is_err() || rest.nrows() == 0 {
             return Ok(outcome.is_ok());
         }
-        let (work, mut pieces) = (rest.nrows() as f64 * Precision::Double.work_per_row(2 * step), vec![]);
-        let mut left = below.as_mut();
-        while left.nrows() > 0 {
-            let (piece, after) = linalg::split_rows(left, BLOCK);
-            pieces.push(piece);
-            left = after;
-        }
+        let (pieces, work) =
+            (linalg::row_pieces(below.as_mut(), BLOCK), rest.nrows() as f64 * Precision::Double.work_per_row(2 * step));
         team.each(pieces, work, |piece| corner.solve_lower_triangular_in_place(piece.transpose_mut()))?;
         gram.add(linalg::lower_columns(rest.as_mut()), -1.0, below.as_ref().transpose(), team)?;
         matrix = rest;

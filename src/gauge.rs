@@ -18,8 +18,6 @@ const FLATTEST: f64 = 1e-14;
 /// A matrix that costs no more passes than this is built at once. Sparse columns are seldom correlated enough to need it.
 const CHEAP: f64 = 50.0;
 const CHEAP_IF_SPARSE: f64 = 10.0;
-/// The diagonal gets no more epochs than this, if there is a matrix to be had.
-const MOST_EPOCHS: f64 = 300.0;
 
 pub struct Gauge {
     pub survey: Survey,
@@ -58,7 +56,7 @@ impl Gauge {
                 price = (price + 8.0 * whitening / objective.census.work) / 4.0;
             }
             let cheap = if objective.census.sparse { CHEAP_IF_SPARSE } else { CHEAP };
-            if columns <= NARROW || price <= cheap.max(fewest_diagonal_epochs(objective, settings)) {
+            if columns <= NARROW || price <= cheap {
                 plan = matrix;
             } else if objective.penalty.l1 == 0.0 {
                 matrix.price = price;
@@ -134,8 +132,8 @@ impl Gauge {
                 Some(part) => self.parts.push(part),
                 None => {
                     let finer = Plan::matrix(objective, Some(&self.plan.curvature));
-                    self.plan =
-                        finer.ok_or_else(|| Error::TooLarge("there is no memory left for the curvature".into()))?;
+                    self.plan = finer
+                        .ok_or_else(|| Error::TooLarge("there is not enough memory for the curvature matrix".into()))?;
                     let curvature = Some(Curvature { pooled, ..self.plan.curvature.clone() });
                     moments = objective.run(Evaluate { trial: trial(), curvature, count_nonzeros: false })?.moments;
                     self.parts.clear();
@@ -174,6 +172,7 @@ impl Gauge {
 
     /// Buys the matrix once the diagonal has cost as much, or earlier if at its present pace it clearly will.
     fn upgrade_if_slow(&mut self, gap: Gap, tol: f64) -> bool {
+        const MOST_EPOCHS: f64 = 300.0;
         let Some((plan, lowest)) = &mut self.upgrade else { return false };
         lowest.push(lowest.last().map_or(gap.estimate, |last| last.min(gap.estimate)));
         let (epochs, half) = (lowest.len() as f64, lowest.len() / 2);
@@ -286,13 +285,6 @@ impl Gauge {
         let bound = if point.value.is_finite() && estimate.is_finite() { relative(capped) } else { f64::INFINITY };
         Gap { estimate, bound, uncapped: relative(uncapped) }
     }
-}
-
-/// With no penalty, the diagonal has to shrink its estimate by [`FLATTEST`] times `tol`, about e^50. Even on independent
-/// columns, an epoch shrinks it only by the ratio of the shorter side of `X` to the longer.
-fn fewest_diagonal_epochs(objective: &Objective, settings: &Settings) -> f64 {
-    let aspect = objective.census.counted_rows as f64 / objective.census.columns as f64;
-    if settings.l2 == Some(0.0) && settings.l1 == 0.0 { (50.0 / aspect.ln().abs()).min(MOST_EPOCHS) } else { 0.0 }
 }
 
 /// The slope of the objective along one coefficient, L1 included: zero where the penalty holds it at zero.

@@ -10,9 +10,10 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`error`], [`random`], [`linalg`] | Errors, hashes and shuffles, matrix operations |
+//! | [`error`], [`random`] | Errors, hashes and shuffles |
 //! | [`simd`] | Vector primitives and CPU dispatch |
 //! | [`parallel`] | Threads, ordered sums, Ctrl-C |
+//! | [`linalg`] | Matrix products |
 //! | [`theta`] | The coefficients and intercepts |
 //! | [`data`] | Borrowed rows, dense or sparse, and the kernels over them |
 //! | [`gram`], [`cholesky`] | `X' X`, and its factor |

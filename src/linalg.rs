@@ -1,12 +1,27 @@
-//! The few dense matrix operations that the solvers need, on one thread.
+//! The few dense matrix operations that the solvers need.
 
 use faer::linalg::matmul;
 use faer::{Accum, ColMut, ColRef, Par};
 
 pub use faer::{Mat, MatMut, MatRef};
 
+use crate::error::Result;
+use crate::parallel::Team;
+
 pub fn add_product(sum: MatMut<f64>, factor: f64, left: MatRef<f64>, right: MatRef<f64>) {
     matmul::matmul(sum, Accum::Add, left, right, factor, Par::Seq);
+}
+
+/// `left * right`, in pieces that the team shares and between which it hears Ctrl-C.
+pub fn product(left: MatRef<f64>, right: MatRef<f64>, team: &Team) -> Result<Mat<f64>> {
+    const PIECE: usize = 96;
+    let mut product = Mat::zeros(left.nrows(), right.ncols());
+    let work = left.nrows() as f64 * left.ncols() as f64 * right.ncols() as f64 / 12.0;
+    team.each(row_pieces(product.as_mut(), PIECE).into_iter().enumerate(), work, |(number, out)| {
+        let rows = left.subrows(number * PIECE, out.nrows());
+        add_product(out, 1.0, rows, right);
+    })?;
+    Ok(product)
 }
 
 /// `sum += lower * right` for a square that is zero above its diagonal, in bands that skip most of the zeros.
@@ -43,10 +58,16 @@ pub fn lower_columns(matrix: MatMut<'_, f64>) -> Vec<&mut [f64]> {
     matrix.col_iter_mut().enumerate().map(|(j, column)| &mut column_mut(column.as_mat_mut(), 0)[j..]).collect()
 }
 
-/// The first `count` rows, or all if there are fewer, and the rest.
-pub fn split_rows(matrix: MatMut<'_, f64>, count: usize) -> (MatMut<'_, f64>, MatMut<'_, f64>) {
-    let count = count.min(matrix.nrows());
-    matrix.split_at_row_mut(count)
+/// Cuts a matrix into pieces of `rows` rows, the last one shorter.
+pub fn row_pieces(mut matrix: MatMut<'_, f64>, rows: usize) -> Vec<MatMut<'_, f64>> {
+    let mut pieces = vec![];
+    while matrix.nrows() > rows {
+        let (piece, rest) = matrix.split_at_row_mut(rows);
+        pieces.push(piece);
+        matrix = rest;
+    }
+    pieces.push(matrix);
+    pieces
 }
 
 /// Copies the lower triangle over the upper.

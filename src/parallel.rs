@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{LazyLock, Mutex, OnceLock, mpsc};
+use std::sync::{Mutex, OnceLock, mpsc};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
@@ -34,10 +34,13 @@ pub struct Team<'a> {
 
 /// `OMP_NUM_THREADS`, which joblib and Dask set in their workers to prevent oversubscription, or else every core.
 fn default_threads() -> usize {
-    /// Counting them reads several files.
-    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    // Counting the cores reads several files. A lock around the count could be held at a `fork`.
+    static CORES: AtomicUsize = AtomicUsize::new(0);
+    if CORES.load(Ordering::Relaxed) == 0 {
+        CORES.store(thread::available_parallelism().map_or(1, usize::from), Ordering::Relaxed);
+    }
     let limit = std::env::var("OMP_NUM_THREADS").ok().and_then(|text| text.split(',').next()?.trim().parse().ok());
-    limit.filter(|&limit| limit > 0).unwrap_or_else(|| *CORES)
+    limit.filter(|&limit| limit > 0).unwrap_or(CORES.load(Ordering::Relaxed))
 }
 
 impl<'a> Team<'a> {
@@ -66,8 +69,8 @@ impl<'a> Team<'a> {
         Ok(())
     }
 
-    /// How many threads `work` can keep busy.
-    pub fn useful_threads(&self, work: f64) -> usize {
+    /// Counts `work` towards starting the helpers, and returns how many threads it should have.
+    pub fn claim_threads(&self, work: f64) -> usize {
         let threads = (work / WORK_PER_THREAD).min(MOST_THREADS as f64) as usize;
         if threads > 1 && self.demand.fetch_add(threads, Ordering::Relaxed) + threads >= WORTH_STARTING {
             threads
@@ -104,7 +107,7 @@ impl<'a> Team<'a> {
 
     /// Runs `run` on each piece, in any order. Together they cost `work`.
     pub fn each<T: Send>(&self, pieces: impl IntoIterator<Item = T>, work: f64, run: impl Fn(T) + Sync) -> Result<()> {
-        let threads = self.useful_threads(work);
+        let threads = self.claim_threads(work);
         if threads < 2 {
             pieces.into_iter().for_each(run);
             return Ok(());

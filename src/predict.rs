@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use crate::data::{Centre, Matrix, Pick, Reading, Scratch, Values, runs};
+use crate::data::{Centre, ColumnSums, Matrix, Pick, Reading, Scratch, runs};
 use crate::error::{Error, Result};
 use crate::loss::{self, Locals};
 use crate::parallel::Team;
 use crate::pass::{TILE_VALUES, for_each_tile};
-use crate::simd::{self, Cpu, LANES, SimdBase, dispatch};
+use crate::simd::{self, dispatch};
 use crate::theta::Theta;
 
-/// Rows of a column that are read at once: enough for memory to reach its pace, with their margins in the L1 cache.
+/// Rows of a column that are read at once: enough for memory to reach its pace.
 const COLUMN_RUN: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +38,7 @@ impl Output {
 /// Fills `out` row by row.
 pub fn predict(x: &Matrix, theta: &Theta, output: Output, out: &mut [f64], team: &Team) -> Result<()> {
     let (job, width) = (Job { x, theta, output, team }, output.width(theta.outputs()));
-    let threads = team.useful_threads(x.work() * theta.outputs() as f64);
+    let threads = team.claim_threads(x.work() * theta.outputs() as f64);
     if threads < 2 {
         return job.predict_run(0, out);
     }
@@ -67,7 +67,7 @@ impl Job<'_> {
     fn predict_run(&self, start: usize, out: &mut [f64]) -> Result<()> {
         let (Self { x, theta, team, .. }, width) = (*self, self.output.width(self.theta.outputs()));
         let (run, mut room) = (start..start + out.len() / width, Room::default());
-        let mut finish = |rows: Range<usize>, margins_of: &dyn Fn(usize, &mut [f64])| {
+        let mut finish = |rows: Range<usize>, margins_of: &mut dyn FnMut(usize, &mut [f64])| {
             self.finish(
                 rows.clone(),
                 margins_of,
@@ -87,16 +87,16 @@ impl Job<'_> {
                 |rows, tile| {
                     finish(
                         rows,
-                        &|k, margins| dispatch!(cpu => tile.margins(cpu, theta.padded(k), theta.intercept(k), margins)),
+                        &mut |k, margins| dispatch!(cpu => tile.margins(cpu, theta.padded(k), theta.intercept(k), margins)),
                     )
                 },
             );
         };
         // Turning columns into rows would take longer than adding them up.
-        runs(run, (COLUMN_RUN / theta.outputs()).max(x.shortest_run())).try_for_each(|rows| {
-            finish(rows.clone(), &|k, margins| {
-                margins.fill(theta.intercept(k));
-                dispatch!(cpu => add_columns(cpu, columns, theta.coef(k), rows.start, margins));
+        let mut sums = ColumnSums::default();
+        runs(run, COLUMN_RUN.div_ceil(theta.outputs()).next_multiple_of(x.shortest_run())).try_for_each(|rows| {
+            finish(rows.clone(), &mut |k, margins| {
+                sums.margins(columns, rows.clone(), theta.coef(k), theta.intercept(k), margins)
             })?;
             team.checkpoint()
         })
@@ -106,7 +106,7 @@ impl Job<'_> {
     fn finish(
         &self,
         rows: Range<usize>,
-        margins_of: &dyn Fn(usize, &mut [f64]),
+        margins_of: &mut dyn FnMut(usize, &mut [f64]),
         room: &mut Room,
         out: &mut [f64],
     ) -> Result<()> {
@@ -154,29 +154,6 @@ impl Job<'_> {
             }
         }
         Ok(())
-    }
-}
-
-/// Adds each column, from row `start` on, times its coefficient.
-#[inline(always)]
-fn add_columns<C: Cpu>(cpu: C, columns: &[Values], coef: &[f64], start: usize, margins: &mut [f64]) {
-    // Memory serves several streams faster than one.
-    for (columns, coef) in columns.chunks(4).zip(coef.chunks(4)) {
-        let mut done = 0;
-        if let &[Values::F64(a), Values::F64(b), Values::F64(c), Values::F64(d)] = columns {
-            let streams = [a, b, c, d].map(|column| simd::lines(&column[start..][..margins.len()]));
-            for (line, out) in simd::lines_mut(margins).iter_mut().enumerate() {
-                let mut sum = simd::load(cpu, out);
-                for j in 0..4 {
-                    sum += simd::load(cpu, &streams[j][line]) * coef[j];
-                }
-                sum.store_array(out);
-                done += LANES;
-            }
-        }
-        for (column, &coef) in columns.iter().zip(coef) {
-            column.add_to(start + done, coef, &mut margins[done..]);
-        }
     }
 }
 

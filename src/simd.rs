@@ -129,14 +129,15 @@ pub fn nonzero_lanes<C: Cpu>(cpu: C, lanes: Lanes<C>) -> u64 {
 
 /// The totals of four vectors, in a third of the shuffles that four separate totals take.
 #[inline(always)]
-pub fn totals<C: Cpu>([a, b, c, d]: [Lanes<C>; 4]) -> [f64; 4] {
+pub fn totals<C: Cpu, V: SimdBase<C>>([a, b, c, d]: [V; 4]) -> [V::Element; 4] {
     #[inline(always)]
-    fn add_neighbours<C: Cpu>(left: Lanes<C>, right: Lanes<C>) -> Lanes<C> {
+    fn add_neighbours<C: Cpu, V: SimdBase<C>>(left: V, right: V) -> V {
         left.unzip_low(right) + left.unzip_high(right)
     }
+    const { assert!(V::LEN == LANES) };
     let halves = add_neighbours(add_neighbours(a, b), add_neighbours(c, d));
-    let [a, b, c, d, ..] = add_neighbours(halves, halves).to_array();
-    [a, b, c, d]
+    let totals = add_neighbours(halves, halves);
+    [totals[0], totals[1], totals[2], totals[3]]
 }
 
 #[inline(always)]

@@ -3,9 +3,11 @@
 use crate::data::{Block, Csr, Dense, Indices, Matrix, Storage, Values};
 use crate::descent::fit;
 use crate::loss::Loss;
+use crate::objective::Objective;
 use crate::online::Model;
 use crate::parallel::Team;
-use crate::pass::Source;
+use crate::pass::{Detail, Source};
+use crate::precondition::Plan;
 use crate::predict::{Output, predict};
 use crate::random::hash;
 use crate::settings::{FixedRate, Method, Settings};
@@ -100,4 +102,15 @@ fn the_online_learners_agree() {
             model
         });
     }
+}
+
+#[test]
+fn ridge_keeps_a_matrix_of_the_rows_where_the_columns_are_too_many() {
+    let (rows, columns, team) = (6000, 8200, Team::alone());
+    let (starts, y) = (vec![0; rows + 1], vec![0.0; rows]);
+    let empty = Csr { values: Values::F64(&[]), indices: Indices::I32(&[]), indptr: Indices::I32(&starts) };
+    let x = Matrix::new(rows, columns, Storage::Sparse(empty)).unwrap();
+    let (block, settings) = (Block::new(&x, &y, None).unwrap(), Settings { l2: Some(0.1), ..Settings::default() });
+    let objective = Objective::new(Source::Memory(&block), &team, &settings, true).unwrap();
+    assert_eq!(Plan::matrix(&objective, None).map(|plan| plan.curvature.detail), Some(Detail::Rows));
 }

@@ -224,17 +224,21 @@ def test_an_error_in_the_source_passes_through_and_leaves_the_model(case, error)
     check_refused(case, open_blocks, error, "the disk is gone")
 
 
-@pytest.mark.parametrize("change", ["one target", "a column", "one cell, with two passes that read X"])
-def test_a_change_in_a_large_source_is_an_error(change):
+@pytest.mark.parametrize(
+    "change", ["one cell", "rows shuffled without their targets", "a column shuffled within targets"]
+)
+def test_a_change_in_a_large_source_of_two_targets_is_an_error(change):
     X, y = problems.raw(150_000, 8)
-    rng = np.random.default_rng(0)
+    y, rng = (y > 5) * 1.0, np.random.default_rng(0)
 
     def open_blocks():
-        if change == "a column":
-            X[:, 3] = rng.random(len(y))
+        if change == "one cell":
+            X[-5, 3] += 1
+        elif change.startswith("rows"):
+            X[:] = rng.permutation(X)
         else:
-            (y if change == "one target" else X[:, 3])[-5] += 1
+            X[y == 1, 3] = rng.permutation(X[y == 1, 3])
         return [(X[:100_000], y[:100_000]), (X[100_000:], y[100_000:])]
 
     with pytest.raises(ValueError, match="must start anew"):
-        gdrs.GDRegressor(l1=0.01 * change.startswith("one cell")).fit_blocks(open_blocks)
+        gdrs.GDRegressor().fit_blocks(open_blocks)

@@ -234,15 +234,35 @@ def test_predict_refuses_another_number_of_columns(store):
         GDRegressor().fit(*raw(9, 3)).predict(store(np.eye(4)))
 
 
+def peak_of_fit(X, y):
+    tracemalloc.start()
+    try:
+        GDRegressor().fit(X, y)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize(
     ("frame", "types"), [("pandas", {}), ("pandas by column", {}), ("pandas over rows", {}), ("pandas", {"c": "f4"})]
 )
 def test_a_large_frame_is_not_copied(frame, types):
     X, y = tame(200_000, 3)
     given = FRAMES[frame](X).astype(types) if types else FRAMES[frame](X)
-    tracemalloc.start()
-    try:
-        GDRegressor().fit(given, y)
-        assert tracemalloc.get_traced_memory()[1] < X.nbytes / 10
-    finally:
-        tracemalloc.stop()
+    assert peak_of_fit(given, y) < X.nbytes / 10
+
+
+def test_a_large_frame_of_reversed_columns_is_not_copied():
+    X, y = tame(200_000, 3)
+    assert peak_of_fit(pd.DataFrame(X).iloc[:, ::-1], y) < X.nbytes / 10
+
+
+@pytest.mark.parametrize("columns", [1, 7, 8, 9, 16, 43])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_row_gets_the_same_prediction_in_any_layout_and_any_batch(columns, dtype):
+    X, y = raw(4203, columns)
+    X = X.astype(dtype)
+    model = GDRegressor().fit(X, y)
+    by_column = model.predict(np.asfortranarray(X))
+    assert np.array_equal(by_column, model.predict(X))
+    assert np.array_equal(by_column[-20:], [model.predict(row[None])[0] for row in X[-20:]])

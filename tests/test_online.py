@@ -419,3 +419,10 @@ def test_large_calls_keep_the_digits_that_single_rows_do(fit_intercept, store):
     assert_allclose(by_passes.coef_, by_rows.coef_, rtol=1e-4)
     assert_allclose(by_passes.predict(X), by_rows.predict(X), atol=1e-5, rtol=0)
     assert by_passes.n_samples_seen_ == by_rows.n_samples_seen_
+
+
+def test_weightless_rows_do_not_change_how_a_large_call_is_scored():
+    X, y = problems.raw(5000, 30)
+    kept = np.arange(5000) % 7 == 3
+    weighted, dropped = gdrs.GDRegressor().partial_fit(X, y, kept), gdrs.GDRegressor().partial_fit(X[kept], y[kept])
+    assert weighted.online_loss_ == pytest.approx(dropped.online_loss_, rel=1e-9)

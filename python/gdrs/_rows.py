@@ -223,9 +223,10 @@ def _frame(frame: Any) -> Array | Columns:
 
 
 def _is_one_array(frame: Any) -> bool:
-    """Whether pandas can give the frame as an array without copying it."""
-    head = frame.iloc[:1]
-    return bool(np.may_share_memory(head.to_numpy(), head.to_numpy()))
+    """Whether pandas can give the frame as one array without copying it, and the core can read that."""
+    head = frame.iloc[:2]
+    array = head.to_numpy()
+    return bool(np.may_share_memory(array, head.to_numpy())) and _core.reads_in_place(array)
 
 
 def _column(column: Any, position: int, label: object) -> Array:

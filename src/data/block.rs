@@ -33,6 +33,17 @@ impl<'a> Block<'a> {
         Ok(Self { x, y, weights, counted_rows, total_weight: simd::sum(listed) })
     }
 
+    /// The longest run from `start` that has no more than `counted` rows with a weight above zero.
+    pub fn run_of(&self, start: usize, counted: usize) -> Range<usize> {
+        let (rows, has_weight) = (self.x.rows(), |row: &usize| self.weight(*row) > 0.0);
+        let is_plain = self.counted_rows == rows;
+        start..if is_plain {
+            rows.min(start.saturating_add(counted))
+        } else {
+            (start..rows).filter(has_weight).nth(counted).unwrap_or(rows)
+        }
+    }
+
     /// Shows `visit` a block of only some of the rows.
     pub fn with_rows<T>(&self, rows: Range<usize>, visit: impl FnOnce(&Block) -> Result<T>) -> Result<T> {
         let weights = self.weights.map(|weights| &weights[rows.clone()]);

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::tile::digest_term;
 use crate::linalg::MatRef;
 use crate::simd::{self, Cpu, LANES, Lanes, SimdBase, SimdFloat, Tail, dispatch};
 
@@ -268,20 +269,24 @@ impl<'a> DenseTile<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn checksum<C: Cpu>(self, cpu: C, row_keys: &[u32], column_keys: &[u32]) -> u64 {
-        let (tail, mut total) = (Tail::of(cpu, self.columns), 0u64);
-        for (line, column_keys) in column_keys.as_chunks::<LANES>().0[..self.lines()].iter().enumerate() {
-            let mut sums = simd::Words::splat(cpu, 0);
-            for (row, &key) in row_keys[..self.rows].iter().enumerate() {
-                simd::prefetch(self.address(row + self.rows, line));
-                let bits = self.load_one(cpu, row, line, tail).to_bits();
-                sums += ((bits ^ (bits >> 32)) & u64::from(u32::MAX)) * u64::from(key);
+    pub(super) fn digests<C: Cpu>(self, cpu: C, keys: &[u32], out: &mut [u64]) {
+        let (tail, keys) = (Tail::of(cpu, self.columns), &keys.as_chunks::<LANES>().0[..self.lines()]);
+        for (group, out) in out[..self.rows].chunks_mut(4).enumerate() {
+            let mut sums = [simd::Words::splat(cpu, 0); 4];
+            for (line, keys) in keys.iter().enumerate() {
+                for i in 0..4 {
+                    // A short last group repeats its last row.
+                    let (row, mut terms) = ((4 * group + i).min(self.rows - 1), [0; LANES]);
+                    simd::prefetch(self.address(row + 4, line).wrapping_add(PREFETCH_DISTANCE));
+                    let values = self.load_one(cpu, row, line, tail).to_array();
+                    for lane in 0..LANES {
+                        terms[lane] = digest_term(values[lane], keys[lane]);
+                    }
+                    sums[i] += simd::Words::load_array(cpu, terms);
+                }
             }
-            for (sum, &key) in sums.to_array().into_iter().zip(column_keys) {
-                total = total.wrapping_add(sum.wrapping_mul(key.into()));
-            }
+            out.iter_mut().zip(simd::totals(sums)).for_each(|(out, total)| *out = total);
         }
-        total
     }
 
     /// Shows `visit` each column where the centred row is not zero, and its value there.

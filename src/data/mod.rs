@@ -3,6 +3,7 @@
 //! However a matrix is stored, a tile is row-major `f64` or CSR, so each kernel exists twice at most.
 
 mod block;
+mod column_sums;
 mod dense;
 mod dense_tile;
 mod packed;
@@ -15,6 +16,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 pub use block::{Block, check_weights};
+pub use column_sums::ColumnSums;
 pub use dense::Dense;
 pub use dense_tile::DenseTile;
 pub use packed::Packed;

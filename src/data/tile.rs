@@ -191,21 +191,17 @@ impl<'a> Tile<'a> {
         simd::dot_on(cpu, values, values)
     }
 
-    /// The wrapping sum of each value's bits, folded in half, times the keys of its row and its column. The latter are
-    /// padded. It does not matter whether a zero is stored.
+    /// For each row, the wrapping sum of its [`digest_term`]s under the columns' `keys`, which are padded.
     #[inline(always)]
-    pub fn checksum<C: Cpu>(self, cpu: C, row_keys: &[u32], column_keys: &[u32]) -> u64 {
-        let Self::Dense(tile) = self else {
-            let mut total = 0u64;
-            for (i, &row_key) in row_keys.iter().enumerate() {
-                self.for_each_entry(i, |j, value| {
-                    let folded = u64::from((value.to_bits() ^ (value.to_bits() >> 32)) as u32);
-                    total = total.wrapping_add((folded * u64::from(row_key)).wrapping_mul(column_keys[j].into()));
-                });
+    pub fn digests<C: Cpu>(self, cpu: C, keys: &[u32], out: &mut [u64]) {
+        match self {
+            Self::Dense(tile) => tile.digests(cpu, keys, out),
+            Self::Sparse(tile) => {
+                for (i, out) in out.iter_mut().enumerate() {
+                    *out = tile.row(i).entries().fold(0, |sum, (j, x)| sum.wrapping_add(digest_term(x, keys[j])));
+                }
             }
-            return total;
-        };
-        tile.checksum(cpu, row_keys, column_keys)
+        }
     }
 
     /// Adds `basis' x_i` to column `i` of `out`. `basis_by_row` is the basis transposed, so a row of it is contiguous.
@@ -295,4 +291,10 @@ impl SparseRow<'_> {
             sum[j] += factor * value;
         }
     }
+}
+
+/// Zero for a zero, so that it does not matter whether one is stored.
+#[inline(always)]
+pub(super) fn digest_term(value: f64, key: u32) -> u64 {
+    u64::from((value.to_bits() ^ (value.to_bits() >> 32)) as u32) * u64::from(key)
 }

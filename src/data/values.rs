@@ -88,12 +88,6 @@ impl Values<'_> {
         });
     }
 
-    /// Adds `factor` times the values from `start` on to `sums`.
-    #[inline(always)]
-    pub fn add_to(self, start: usize, factor: f64, sums: &mut [f64]) {
-        typed!(self, values => sums.iter_mut().zip(&values[start..]).for_each(|(sum, value)| *sum += factor * value.widen()));
-    }
-
     #[inline(always)]
     pub fn prefetch(self, start: usize, len: usize) {
         typed!(self, values => simd::prefetch_run(values.as_ptr().wrapping_add(start), len));

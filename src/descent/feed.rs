@@ -66,7 +66,7 @@ impl Feed<'_> {
                 prepare(chunk, block, Pick::Listed(listed))
             };
             // The steps are serial, so a few threads are enough to keep them supplied.
-            let threads = self.team.useful_threads(2.0 * block.x.work() + (rows * prepared_width) as f64).min(8);
+            let threads = self.team.claim_threads(2.0 * block.x.work() + (rows * prepared_width) as f64).min(8);
             team.pipeline(rows.div_ceil(chunk_rows), threads, prepare_chunk, |(_, chunk)| consume(chunk))
                 .map_err(|error| block.first_fault(error))
         })

@@ -1,17 +1,12 @@
 //! Multiplies two bands of columns, in blocks whose sums stay in registers.
 
 use crate::data::Number;
-use crate::simd::{self, Cpu, LANES, SimdBase, SimdFloat};
+use crate::simd::{self, Cpu, LANES, Real, SimdBase, SimdFloat};
 
 /// The columns are cut into bands of this many vectors, so that two bands of a slab stay in cache.
 pub const BAND: usize = 3;
 /// In columns, at single precision.
 const WIDEST_BAND: usize = BAND * 2 * LANES;
-
-/// A type to multiply in, that tiles can also be read from.
-pub trait Real: simd::Real + Number {}
-
-impl<T: simd::Real + Number> Real for T {}
 
 /// Some columns of a slab: `lines` vectors from `offset` on, in rows of `stride` values.
 #[derive(Clone, Copy)]
@@ -27,7 +22,14 @@ pub struct Band<'a, T> {
 
 /// Copies the band that starts at column `first` of a slab. Single precision divides each column by its largest value.
 #[inline(always)]
-pub fn pack<C: Cpu, T: Real>(cpu: C, slab: &[f64], width: usize, first: usize, units: &mut [f64], out: &mut [T]) {
+pub fn pack<C: Cpu, T: Real + Number>(
+    cpu: C,
+    slab: &[f64],
+    width: usize,
+    first: usize,
+    units: &mut [f64],
+    out: &mut [T],
+) {
     let (stride, stored) = (out.len() / (slab.len() / width), units.len().min(width - first));
     let rows = slab.chunks_exact(width).map(|row| simd::lines(&row[first..][..stored]));
     if T::LANES > LANES {
@@ -50,7 +52,13 @@ pub fn pack<C: Cpu, T: Real>(cpu: C, slab: &[f64], width: usize, first: usize, u
 
 /// Adds the products of the columns of `across`, whose part of the triangle is `lower`, with those of `down`.
 #[inline(always)]
-pub fn add_bands<C: Cpu, T: Real>(cpu: C, lower: &mut [&mut [f64]], factor: f64, across: Band<T>, down: Band<T>) {
+pub fn add_bands<C: Cpu, T: Real + Number>(
+    cpu: C,
+    lower: &mut [&mut [f64]],
+    factor: f64,
+    across: Band<T>,
+    down: Band<T>,
+) {
     // A block's sums must fit in the registers.
     let (group, vectors) = if simd::has_wide_registers::<C>() { (8, BAND) } else { (4, 1) };
     for (g, lower) in lower.chunks_mut(group).enumerate() {
@@ -77,7 +85,7 @@ struct Block<'a, T> {
     factor: f64,
 }
 
-impl<T: Real> Block<'_, T> {
+impl<T: Real + Number> Block<'_, T> {
     #[inline(always)]
     fn add<C: Cpu, const COLUMNS: usize, const VECTORS: usize>(self, cpu: C, lower: &mut [&mut [f64]]) {
         let (top, corner, height) = (self.down.first + self.i, self.across.first + self.j, VECTORS * T::LANES);
@@ -122,7 +130,7 @@ impl<T: Real> Block<'_, T> {
 
 /// `out += factor * sums * units`, over the length of the shortest.
 #[inline(always)]
-fn add_widened<C: Cpu, T: Real>(cpu: C, out: &mut [f64], factor: f64, sums: &[T], units: &[f64]) {
+fn add_widened<C: Cpu, T: Real + Number>(cpu: C, out: &mut [f64], factor: f64, sums: &[T], units: &[f64]) {
     let len = out.len().min(units.len());
     let (lines, rest) = out[..len].as_chunks_mut::<LANES>();
     for ((out, sums), units) in lines.iter_mut().zip(sums.as_chunks().0).zip(simd::lines(units)) {

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 pub use triangle::Triangle;
 
-use crate::data::runs;
+use crate::data::{Number, runs};
 use crate::error::Result;
 use crate::linalg::{MatMut, MatRef};
 use crate::parallel::Team;
-use crate::simd::{self, Buffer, LANES, dispatch};
-use kernel::{BAND, Band, Real, add_bands, pack};
+use crate::simd::{self, Buffer, LANES, Real, dispatch};
+use kernel::{BAND, Band, add_bands, pack};
 
 /// Rows are multiplied this many at a time, which also bounds the length of a sum in single precision.
 pub const SLAB_ROWS: usize = 256;
@@ -72,7 +72,13 @@ impl Gram {
         })
     }
 
-    fn add_slab<T: Real>(&mut self, lower: &mut [&mut [f64]], factor: f64, slab: &[f64], team: &Team) -> Result<()> {
+    fn add_slab<T: Real + Number>(
+        &mut self,
+        lower: &mut [&mut [f64]],
+        factor: f64,
+        slab: &[f64],
+        team: &Team,
+    ) -> Result<()> {
         /// A slab up to this wide stays in cache as it is.
         const IN_PLACE: usize = 192;
         let (size, width, band) = (lower.len(), simd::padded(lower.len()), BAND * T::LANES);

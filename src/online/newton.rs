@@ -40,7 +40,7 @@ pub struct Newton {
 
 /// One output's working space during a call.
 #[derive(Clone)]
-struct Desk {
+struct Draft {
     /// Padded, with zeros in place of the intercept.
     coef: Buffer,
     deviation: Buffer,
@@ -124,10 +124,10 @@ impl Newton {
     pub fn learn(&mut self, lesson: &Lesson, tally: &mut Tally, nonzeros: &mut [Nonzeros]) -> Result<()> {
         let (block, columns, outputs) = (lesson.block, self.theta.columns(), self.theta.outputs());
         let mut room = self.room.take().unwrap_or_else(|| Box::new(Room::new(outputs, simd::padded(columns))));
-        room.desks
+        room.drafts
             .iter_mut()
             .enumerate()
-            .for_each(|(k, desk)| desk.coef[..columns].copy_from_slice(self.theta.coef(k)));
+            .for_each(|(k, draft)| draft.coef[..columns].copy_from_slice(self.theta.coef(k)));
         if lesson.loss == Loss::HalfSquared && lesson.retention == 1.0 && block.counted_rows >= ROWS_FOR_A_PASS {
             return self.learn_by_passes(&mut room, lesson, tally);
         }
@@ -157,15 +157,12 @@ impl Newton {
     }
 
     fn learn_by_passes(&mut self, room: &mut Room, lesson: &Lesson, tally: &mut Tally) -> Result<()> {
-        let mut rows = 0..0;
-        while rows.end < lesson.block.x.rows() {
-            rows = rows.end..lesson.block.x.rows().min(rows.end + rows_per_solve(tally) as usize);
-            lesson.block.with_rows(rows.clone(), |part| {
-                if part.counted_rows == 0 {
-                    return Ok(());
-                }
+        let (block, mut rows) = (lesson.block, 0..0);
+        while rows.end < block.x.rows() {
+            rows = block.run_of(rows.end, rows_per_solve(tally) as usize);
+            block.with_rows(rows.clone(), |part| {
                 let loss =
-                    self.memories[0].merge(part, &room.desks[0].coef, lesson.settings.fit_intercept, lesson.team)?;
+                    self.memories[0].merge(part, &room.drafts[0].coef, lesson.settings.fit_intercept, lesson.team)?;
                 tally.record_loss(loss, part.total_weight, 1.0);
                 tally.count_block(part);
                 self.solve(room, lesson, tally, &[])
@@ -192,11 +189,11 @@ impl Newton {
     ) -> Result<()> {
         let Lesson { block, loss, retention, settings, .. } = *lesson;
         let (target, weight, x, margins) = (block.y[row], block.weight(row), &room.row, &mut room.margins);
-        for ((memory, desk), margin) in self.memories.iter().zip(&mut room.desks).zip(&mut *margins) {
-            *margin = memory.margin(cpu, x, &desk.coef, &mut desk.deviation);
+        for ((memory, draft), margin) in self.memories.iter().zip(&mut room.drafts).zip(&mut *margins) {
+            *margin = memory.margin(cpu, x, &draft.coef, &mut draft.deviation);
         }
         if loss == Loss::HalfSquared {
-            let unaided = crate::loss::half_squared(target, margins[0] - room.desks[0].drift);
+            let unaided = crate::loss::half_squared(target, margins[0] - room.drafts[0].drift);
             tally.record_loss(weight * unaided.value, weight, retention);
         } else {
             loss.at_rows(&[target], margins, &mut room.terms);
@@ -204,7 +201,7 @@ impl Newton {
         }
         tally.count_row(weight, retention);
 
-        for (k, (memory, desk)) in self.memories.iter_mut().zip(&mut room.desks).enumerate() {
+        for (k, (memory, draft)) in self.memories.iter_mut().zip(&mut room.drafts).enumerate() {
             let (curvature, residual) = if loss == Loss::HalfSquared {
                 (1.0, target - margins[k])
             } else {
@@ -218,21 +215,21 @@ impl Newton {
             let share = if settings.fit_intercept && mass > 0.0 { mass / totals.mass } else { 0.0 };
             let coupling = mass * (1.0 - share);
             totals.level += share * (margins[k] + residual - totals.level);
-            desk.drift += share * residual;
+            draft.drift += share * residual;
             memory.remember(
                 cpu,
                 x,
-                &desk.deviation,
+                &draft.deviation,
                 Step { share, coupling, residual, retention },
                 settings.fit_intercept,
             );
             if memory.factor.is_factored() {
                 memory.factor.fade(retention);
-                memory.factor.add_row(cpu, coupling, &mut desk.deviation);
+                memory.factor.add_row(cpu, coupling, &mut draft.deviation);
             } else {
-                desk.set_aside(cpu, coupling);
-                if desk.waiting == SLAB_ROWS {
-                    desk.flush(&mut memory.factor, &mut room.gram, lesson)?;
+                draft.set_aside(cpu, coupling);
+                if draft.waiting == SLAB_ROWS {
+                    draft.flush(&mut memory.factor, &mut room.gram, lesson)?;
                 }
             }
         }
@@ -247,8 +244,8 @@ impl Newton {
         // What a solve leaves is taken up by the next. Only least squares has an exact answer to keep to meanwhile.
         let tolerance = if lesson.loss == Loss::HalfSquared { 1e-8 } else { 1e-2 };
         let (prior, held) = (&mut room.prior[..columns], &mut room.row[..columns]);
-        for (k, (memory, desk)) in self.memories.iter_mut().zip(&mut room.desks).enumerate() {
-            desk.flush(&mut memory.factor, &mut room.gram, lesson)?;
+        for (k, (memory, draft)) in self.memories.iter_mut().zip(&mut room.drafts).enumerate() {
+            draft.flush(&mut memory.factor, &mut room.gram, lesson)?;
             let Totals { mass, lifetime_mass, level } = memory.totals;
             let per_spread =
                 prior_rows / tally.rows + if lifetime_mass > 0.0 { PRIOR_SHARE * mass / lifetime_mass } else { 0.0 };
@@ -260,7 +257,7 @@ impl Newton {
                     .for_each(|(prior, column)| *prior = column.squared_scale(tally.weight)),
             }
             let (spread, anchor, pull, coef) =
-                (&memory.spread[..columns], &memory.anchor[..columns], &mut memory.pull, &mut desk.coef[..columns]);
+                (&memory.spread[..columns], &memory.anchor[..columns], &mut memory.pull, &mut draft.coef[..columns]);
             for j in 0..columns {
                 // The penalty and the prior together pull with `prior * w - held`.
                 held[j] = per_spread * spread[j] * anchor[j];
@@ -272,7 +269,7 @@ impl Newton {
             (0..columns).for_each(|j| pull[j] += prior[j] * coef[j] - held[j]);
             self.theta.coef_mut(k).copy_from_slice(coef);
             *self.theta.intercept_mut(k) = level - memory.mean_dot(coef);
-            desk.drift = 0.0;
+            draft.drift = 0.0;
         }
         Ok(())
     }
@@ -286,7 +283,7 @@ fn rows_per_solve(tally: &Tally) -> f64 {
 /// Working space. The vectors are padded.
 #[derive(Clone)]
 struct Room {
-    desks: Vec<Desk>,
+    drafts: Vec<Draft>,
     row: Buffer,
     prior: Buffer,
     margins: Vec<f64>,
@@ -297,9 +294,9 @@ struct Room {
 impl Room {
     fn new(outputs: usize, width: usize) -> Self {
         let zeros = || simd::zeros(width);
-        let desk = Desk { coef: zeros(), deviation: zeros(), drift: 0.0, panel: simd::zeros(0), waiting: 0 };
+        let draft = Draft { coef: zeros(), deviation: zeros(), drift: 0.0, panel: simd::zeros(0), waiting: 0 };
         Self {
-            desks: vec![desk; outputs],
+            drafts: vec![draft; outputs],
             row: zeros(),
             prior: zeros(),
             margins: vec![0.0; outputs],
@@ -309,7 +306,7 @@ impl Room {
     }
 }
 
-impl Desk {
+impl Draft {
     #[inline(always)]
     fn set_aside<C: Cpu>(&mut self, cpu: C, weight: f64) {
         let (width, root) = (self.deviation.len(), weight.sqrt());

@@ -51,7 +51,6 @@ pub struct Typical {
 impl Pass for TakeCensus {
     type Sums = Census;
     const TAG: u8 = 0;
-    const READS_X: bool = false;
 
     fn sharding(&self, x: &Matrix) -> Sharding {
         Sharding::contiguous(x, 0.0, 1)

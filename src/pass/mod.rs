@@ -39,8 +39,6 @@ pub trait Pass: Sync + Serialize + DeserializeOwned {
     type Sums: Additive;
     /// Names the pass in a request to a remote worker.
     const TAG: u8;
-    /// Whether it reads more than a few rows of `X`.
-    const READS_X: bool = true;
 
     fn sum(&self, shard: &Shard) -> Result<Self::Sums>;
 
@@ -151,7 +149,7 @@ pub fn for_each_tile(
 pub fn over_block<P: Pass>(pass: &P, block: &Block, team: &Team) -> Result<Option<P::Sums>> {
     let (sharding, mut total) = (pass.sharding(block.x), None);
     let sum_shard = |index| pass.sum(&Shard { block, team, index, sharding });
-    let threads = if sharding.shards > 1 { team.useful_threads(sharding.work).min(sharding.affordable) } else { 1 };
+    let threads = if sharding.shards > 1 { team.claim_threads(sharding.work).min(sharding.affordable) } else { 1 };
     team.fold(sharding.shards, threads, sum_shard, |sums| sums.add_to(&mut total))
         .map_err(|error| block.first_fault(error))?;
     Ok(total)

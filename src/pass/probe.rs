@@ -67,14 +67,15 @@ impl Pass for Probe {
     }
 
     fn sum(&self, shard: &Shard) -> Result<Sums> {
-        const TILE_VALUES: usize = 1 << 14;
+        /// A matrix product needs more rows than a usual tile has.
+        const PRODUCT_VALUES: usize = 1 << 14;
         let (block, columns, width) = (shard.block, shard.block.x.columns(), simd::padded(self.count));
         let mut sums = Sums { curved: vec![0.0; self.directions.len()], energy: Triangle::zeros(self.count) };
         let (coef, intercepts) = self.directions.split_at(columns * width);
         let (mut rows_seen, mut nonzeros, mut gram) =
             (Linearised::default(), Packed::default(), Gram::new(Precision::Double));
         let (mut curvatures, mut margins, mut slopes, mut room) = (vec![], vec![], vec![], vec![]);
-        let tile_rows = block.x.rows_holding(TILE_VALUES).clamp(32, SLAB_ROWS);
+        let tile_rows = block.x.rows_holding(PRODUCT_VALUES).clamp(32, SLAB_ROWS);
         shard.for_each_tile(Reading::linear(&self.trial.origin.centre), tile_rows, |rows, tile| {
             let tile = if self.mostly_zeros { nonzeros.as_sparse(tile) } else { tile };
             if self.trial.loss == Loss::HalfSquared {
@@ -103,7 +104,7 @@ impl Pass for Probe {
             });
             tile.spread(self.by_column(&slopes), MatMut::from_column_major_slice_mut(curved, width, columns), &mut room);
             gram.add_panel(&mut sums.energy.columns_mut(), 1.0, &margins, &Team::alone())?;
-            if columns * width > TILE_VALUES { shard.team.checkpoint() } else { Ok::<_, Error>(()) }
+            if columns * width > PRODUCT_VALUES { shard.team.checkpoint() } else { Ok::<_, Error>(()) }
         })?;
         Ok(sums)
     }

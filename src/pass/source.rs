@@ -11,8 +11,8 @@ use crate::parallel::Team;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub trait Blocks {
-    /// Shows every block to `visit`, the same rows each time. `reads_x` says whether `visit` reads all of them.
-    fn for_each(&self, reads_x: bool, visit: &mut (dyn FnMut(&Block) -> Result<()> + Send)) -> Result<()>;
+    /// Shows every block to `visit`, the same rows each time.
+    fn for_each(&self, visit: &mut (dyn FnMut(&Block) -> Result<()> + Send)) -> Result<()>;
 }
 
 pub trait Workers {
@@ -33,7 +33,7 @@ impl Source<'_> {
         if let Self::Workers(workers) = self {
             total = decode(&workers.ask(encode(&(P::TAG, VERSION, pass)))?)?;
         } else {
-            self.visit_blocks(P::READS_X, |block| {
+            self.for_each_block(|block| {
                 over_block(pass, block, team)?.into_iter().for_each(|sums| sums.add_to(&mut total));
                 Ok(())
             })?;
@@ -41,16 +41,12 @@ impl Source<'_> {
         total.ok_or_else(|| Error::Invalid("there are no rows to fit".into()))
     }
 
-    pub fn for_each_block(self, visit: impl FnMut(&Block) -> Result<()> + Send) -> Result<()> {
-        self.visit_blocks(true, visit)
-    }
-
-    fn visit_blocks(self, reads_x: bool, mut visit: impl FnMut(&Block) -> Result<()> + Send) -> Result<()> {
+    pub fn for_each_block(self, mut visit: impl FnMut(&Block) -> Result<()> + Send) -> Result<()> {
         match self {
             Self::Memory(block) => visit(block),
             Self::Blocks(blocks) => {
                 let mut earlier_rows = 0;
-                blocks.for_each(reads_x, &mut |block| {
+                blocks.for_each(&mut |block| {
                     visit(block).map_err(|error| error.after_rows(earlier_rows))?;
                     earlier_rows += block.x.rows();
                     Ok(())

@@ -67,7 +67,9 @@ impl Measured<'_> {
         let probe = |directions: MatRef<f64>| {
             let (curved, mut energy) = self.probe(unscaled(directions).as_ref())?;
             let penalised = Mat::from_fn(active.len(), directions.ncols(), |a, l| ridge[a] * directions[(a, l)]);
-            linalg::add_product(energy.as_mut(), 1.0, directions.transpose(), penalised.as_ref());
+            if objective.penalty.largest_l2() > 0.0 {
+                energy += linalg::product(directions.transpose(), penalised.as_ref(), objective.team)?;
+            }
             let standardised = |a: usize, l| curved[(active[a], l)] * scale[active[a]] + penalised[(a, l)];
             Ok((Mat::from_fn(active.len(), directions.ncols(), standardised), energy))
         };

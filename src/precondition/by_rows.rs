@@ -9,7 +9,7 @@ use super::plan::NARROW;
 use super::whiten::{Problem, Whitening, largest_diagonal, whiten, whiten_at_once};
 use crate::error::Result;
 use crate::gram::{Gram, Precision};
-use crate::linalg::{self, Mat, MatRef};
+use crate::linalg::{self, Mat, MatRef, product};
 use crate::parallel::Team;
 use crate::simd;
 
@@ -109,10 +109,12 @@ impl Measured<'_> {
             linalg::mirror(&mut penalty);
         }
         let probe = |directions: MatRef<f64>| {
-            let (projected, penalised) = (reduced.transpose() * directions, &penalty * directions);
+            let (projected, penalised) =
+                (product(reduced.transpose(), directions, team)?, product(penalty.as_ref(), directions, team)?);
             Ok((
-                &reduced * &projected + &penalised,
-                projected.transpose() * &projected + directions.transpose() * &penalised,
+                product(reduced.as_ref(), projected.as_ref(), team)? + &penalised,
+                product(projected.transpose(), projected.as_ref(), team)?
+                    + product(directions.transpose(), penalised.as_ref(), team)?,
             ))
         };
         let hessian = gram_of(reduced.transpose(), team)? + &penalty;

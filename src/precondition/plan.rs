@@ -39,17 +39,20 @@ impl Plan {
         // Blocks have to be fetched, so a pass costs more beside the arithmetic.
         let pass = census.work * if census.blocks > 1 { 4.0 } else { 1.4 };
 
+        // Whether the classes share a matrix with this many rows, if it fits at all.
+        let pooling = |side: f64| {
+            let pooled = outputs as f64 * side * columns > MOST_VALUES_FOR_CLASSES as f64;
+            let values = side * columns * if pooled { 1.0 } else { outputs as f64 };
+            (side * columns <= WIDEST_MATRIX.pow(2) as f64 && has_room(8.0 * values)).then_some(pooled)
+        };
+        let rank = (census.counted_rows - usize::from(objective.fit_intercept)) as f64;
         // A ridge penalty fills in the directions that the rows lack, and takes longer to express by the rows.
-        let (rank, has_ridge) =
-            (census.counted_rows - usize::from(objective.fit_intercept), objective.penalty.largest_l2() > 0.0);
-        let few_rows = rank * if has_ridge { 2 } else { 1 } < census.columns && objective.penalty.l1 == 0.0;
+        let prefers_columns =
+            || objective.penalty.largest_l2() > 0.0 && 1.5 * rank >= columns && pooling(columns).is_some();
+        let few_rows = rank < columns && objective.penalty.l1 == 0.0 && !prefers_columns();
         let side = if few_rows { census.counted_rows as f64 } else { columns };
-        let values = side * columns;
-        let pooled = outputs as f64 * values > MOST_VALUES_FOR_CLASSES as f64;
+        let (values, pooled) = (side * columns, pooling(side)?);
         let matrices = if pooled { 1.0 } else { outputs as f64 };
-        if values > WIDEST_MATRIX.pow(2) as f64 || !has_room(8.0 * matrices * values) {
-            return None;
-        }
 
         let (curvature, measure) = if few_rows {
             (

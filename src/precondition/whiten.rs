@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::link::Link;
 use crate::cholesky;
 use crate::error::Result;
-use crate::linalg::{self, Mat, MatRef};
+use crate::linalg::{Mat, MatRef, product};
 use crate::parallel::Team;
 
 /// A direction of standardised columns with a spread under 1e-11 is exact collinearity, and gets no step.
@@ -62,8 +62,7 @@ pub fn whiten(problem: Problem, team: &Team) -> Result<Option<Whitening>> {
     }
 
     let Problem { matrix, sketched, noise, are_null, probe } = problem;
-    let (matrix, work) = (matrix(), (size as f64).powi(3) / 4.0);
-    let (mut basis, mut rest) = team.uninterruptible(work, move || split(matrix, least.max(ROUND * top)))?;
+    let (mut basis, mut rest) = split(matrix(), least.max(ROUND * top), team)?;
     for probes in 1..=MOST_PROBES {
         if rest.ncols() == 0 {
             break;
@@ -78,8 +77,8 @@ pub fn whiten(problem: Problem, team: &Team) -> Result<Option<Whitening>> {
             break;
         }
         // Rounding leaves a little of the strong directions in the weak ones.
-        let overlap = basis.transpose() * &curved;
-        linalg::add_product(rest.as_mut(), -1.0, basis.as_ref(), overlap.as_ref());
+        let overlap = product(basis.transpose(), curved.as_ref(), team)?;
+        rest -= product(basis.as_ref(), overlap.as_ref(), team)?;
         if sketched {
             let is_real = |j: usize| energy[(j, j)] > NULL_ENERGY.max(4.0 * overlap.col(j).squared_norm_l2());
             if probes == MOST_PROBES || (0..rest.ncols()).any(is_real) {
@@ -87,25 +86,25 @@ pub fn whiten(problem: Problem, team: &Team) -> Result<Option<Whitening>> {
             }
             continue;
         }
-        linalg::add_product(energy.as_mut(), -1.0, overlap.transpose(), overlap.as_ref());
+        energy -= product(overlap.transpose(), overlap.as_ref(), team)?;
         // What is left of a large overlap is not known to many digits.
         let least = (ROUND * top).max(1e-3 * overlap.squared_norm_l2()).max(NULL_ENERGY);
-        let (found, left) = split(energy, least);
-        let found = &rest * found;
+        let (found, left) = split(energy, least, team)?;
+        let found = product(rest.as_ref(), found.as_ref(), team)?;
         basis.resize_with(size, basis.ncols() + found.ncols(), {
             let known = basis.ncols();
             move |i, j| found[(i, j - known)]
         });
-        rest = &rest * left;
+        rest = product(rest.as_ref(), left.as_ref(), team)?;
         if least == NULL_ENERGY {
             break;
         }
     }
 
     if rest.ncols() > 0 {
-        rest = rest.qr().compute_thin_Q();
-        let along_null = rest.transpose() * &basis;
-        linalg::add_product(basis.as_mut(), -1.0, rest.as_ref(), along_null.as_ref());
+        let work = size as f64 * (rest.ncols() as f64).powi(2);
+        rest = team.uninterruptible(work, move || rest.qr().compute_thin_Q())?;
+        basis -= product(rest.as_ref(), product(rest.transpose(), basis.as_ref(), team)?.as_ref(), team)?;
     }
     Ok(Some(Whitening { weakest: basis.squared_norm_l2().recip(), basis: Link::Matrix(Arc::new(basis)), null: rest }))
 }
@@ -119,11 +118,14 @@ pub fn whiten_at_once(mut matrix: Mat<f64>, least: f64, team: &Team) -> Result<O
 }
 
 /// A whitening basis of the directions with a pivot above `least`, and the other directions made conjugate to them.
-fn split(mut matrix: Mat<f64>, least: f64) -> (Mat<f64>, Mat<f64>) {
+fn split(mut matrix: Mat<f64>, least: f64, team: &Team) -> Result<(Mat<f64>, Mat<f64>)> {
     let size = matrix.nrows();
-    let (order, rank) = cholesky::factorise_with_pivots(&mut matrix, least);
-    let strong = cholesky::inverse_transposed(matrix.submatrix(0, 0, rank, rank));
-    let explained = &strong * matrix.submatrix(rank, 0, size - rank, rank).transpose();
+    let (order, strong, matrix) = team.uninterruptible((size as f64).powi(3) / 4.0, move || {
+        let (order, rank) = cholesky::factorise_with_pivots(&mut matrix, least);
+        (order, cholesky::inverse_transposed(matrix.submatrix(0, 0, rank, rank)), matrix)
+    })?;
+    let rank = strong.ncols();
+    let explained = product(strong.as_ref(), matrix.submatrix(rank, 0, size - rank, rank).transpose(), team)?;
     let mut places = vec![0; size];
     order.iter().enumerate().for_each(|(place, &row)| places[row] = place);
     let basis = Mat::from_fn(size, rank, |i, j| if places[i] < rank { strong[(places[i], j)] } else { 0.0 });
@@ -131,7 +133,7 @@ fn split(mut matrix: Mat<f64>, least: f64) -> (Mat<f64>, Mat<f64>) {
         place if place < rank => -explained[(place, j)],
         place => f64::from(place == rank + j),
     });
-    (basis, rest)
+    Ok((basis, rest))
 }
 
 /// Scales each direction to unit length, or shorter if the rounding in its columns alone would make it look real.

@@ -98,7 +98,7 @@ struct PythonBlocks<'a> {
 }
 
 impl Blocks for PythonBlocks<'_> {
-    fn for_each(&self, reads_x: bool, visit: &mut (dyn FnMut(&Block) -> Result<()> + Send)) -> Result<()> {
+    fn for_each(&self, visit: &mut (dyn FnMut(&Block) -> Result<()> + Send)) -> Result<()> {
         let witness = &mut *self.witness.lock().expect("passes do not overlap");
         Python::attach(|py| {
             for item in self.open.bind(py).call0()?.try_iter()? {
@@ -106,7 +106,7 @@ impl Blocks for PythonBlocks<'_> {
                     py.detach(|| {
                         let block = block.map_err(|error| error.after_rows(witness.rows()))?;
                         visit(&block)?;
-                        witness.see(&block, reads_x, self.team)
+                        witness.see(&block, self.team)
                     })
                 });
                 visited.ok_or_else(unconverted)??;
