@@ -15,22 +15,33 @@ use crate::theta::Theta;
 
 /// Without a matrix or a penalty to say otherwise, any direction may be this much flatter than the diagonal suggests.
 const FLATTEST: f64 = 1e-14;
-/// A matrix that costs no more passes than this is built at once. Sparse columns are seldom correlated enough to need it.
+/// A matrix that costs no more passes than this is built at once.
 const CHEAP: f64 = 50.0;
-const CHEAP_IF_SPARSE: f64 = 10.0;
+/// The same, where the diagonal may well be quick: under a ridge penalty, or on sparse columns, which seldom correlate.
+const VERY_CHEAP: f64 = 15.0;
+/// About how often a matrix is built, if the curvature varies.
+const REBUILDS: f64 = 3.0;
 
 pub struct Gauge {
     pub survey: Survey,
     /// One for each output, or one for all.
     parts: Vec<Preconditioner>,
     plan: Plan,
-    /// A matrix too dear to build unless the diagonal proves slow, and the gaps seen meanwhile.
-    upgrade: Option<(Plan, Vec<f64>)>,
+    upgrade: Option<Upgrade>,
     /// Epochs since the curvature was measured.
     age: usize,
 }
 
-/// Two views of `(f - f*) / f*`.
+/// A matrix too dear to build unless the diagonal falls short.
+struct Upgrade {
+    plan: Plan,
+    /// In epochs.
+    price: f64,
+    /// After each epoch, the lowest estimate so far.
+    lowest: Vec<f64>,
+}
+
+/// Some views of `(f - f*) / f*`.
 #[derive(Clone, Copy)]
 pub struct Gap {
     /// What the preconditioner predicts.
@@ -39,13 +50,15 @@ pub struct Gap {
     pub bound: f64,
     /// The bound before it is capped by `f* >= 0`.
     uncapped: f64,
+    /// The bound, if a gradient that is only rounding were not taken for zero.
+    strict: f64,
 }
 
 impl Gauge {
     /// Takes the survey, and returns the point where it was taken: zero, or for least squares the mean target.
     pub fn new(objective: &mut Objective, settings: &Settings) -> Result<(Self, Point)> {
         let (mut plan, mut upgrade) = (Plan::diagonal(), None);
-        if let Some(mut matrix) = Plan::matrix(objective, None) {
+        if let Some(matrix) = Plan::matrix(objective, None) {
             let columns = objective.census.columns;
             let mut price = matrix.price;
             let whitens_rows =
@@ -55,12 +68,13 @@ impl Gauge {
                 let whitening = objective.census.entries as f64 * columns.min(objective.census.rows) as f64 / 9.0;
                 price = (price + 8.0 * whitening / objective.census.work) / 4.0;
             }
-            let cheap = if objective.census.sparse { CHEAP_IF_SPARSE } else { CHEAP };
+            let has_ridge = settings.l2 != Some(0.0);
+            let cheap = if objective.census.sparse || has_ridge { VERY_CHEAP } else { CHEAP };
             if columns <= NARROW || price <= cheap {
                 plan = matrix;
             } else if objective.penalty.l1 == 0.0 {
-                matrix.price = price;
-                upgrade = Some((matrix, vec![]));
+                let price = if objective.has_constant_curvature() { price } else { REBUILDS * price };
+                upgrade = Some(Upgrade { plan: matrix, price, lowest: vec![] });
             }
         }
         let (survey, mut point) = Survey::take(objective, &plan.curvature, settings.l2.is_none())?;
@@ -162,7 +176,7 @@ impl Gauge {
     /// proved too slow.
     pub fn judge(&mut self, objective: &Objective, point: &mut Point, tol: f64) -> Result<f64> {
         let gap = self.gap(objective, point);
-        let upgraded = gap.bound > tol && self.upgrade_if_slow(gap, tol);
+        let upgraded = gap.strict > tol && self.upgrade_if_slow(gap, tol);
         if upgraded || (gap.bound <= tol && !self.is_fresh(objective)) {
             *point = self.measure_at(objective, point.theta.clone())?;
             return Ok(self.gap(objective, point).bound);
@@ -170,16 +184,18 @@ impl Gauge {
         Ok(gap.bound)
     }
 
-    /// Buys the matrix once the diagonal has cost as much, or earlier if at its present pace it clearly will.
+    /// Buys the matrix once the diagonal has cost as much, or earlier if at its present pace it clearly will, or if it
+    /// has come down to rounding, under which a flat direction could hide.
     fn upgrade_if_slow(&mut self, gap: Gap, tol: f64) -> bool {
         const MOST_EPOCHS: f64 = 300.0;
-        let Some((plan, lowest)) = &mut self.upgrade else { return false };
+        let Some(Upgrade { plan, price, lowest }) = &mut self.upgrade else { return false };
         lowest.push(lowest.last().map_or(gap.estimate, |last| last.min(gap.estimate)));
         let (epochs, half) = (lowest.len() as f64, lowest.len() / 2);
         let pace = (lowest[half] / lowest[lowest.len() - 1]).ln() / (lowest.len() - half - 1).max(1) as f64;
         let epochs_left = (gap.uncapped / tol.max(1e-16)).ln() / pace;
-        let is_slow = epochs >= plan.price.min(MOST_EPOCHS)
-            || (epochs >= (plan.price / 20.0).max(6.0) && epochs_left > plan.price);
+        let is_slow = gap.bound <= tol
+            || epochs >= price.min(MOST_EPOCHS)
+            || (epochs >= (*price / 20.0).max(6.0) && epochs_left > *price);
         if is_slow {
             self.plan = plan.clone();
             self.upgrade = None;
@@ -260,11 +276,10 @@ impl Gauge {
 
         // Each residual carries this much rounding, and no solver can see below it.
         let noise = if objective.loss.is_regression() { (f64::EPSILON * signal).powi(2) } else { 0.0 };
-        let uncapped = if estimate <= noise {
-            estimate
-        } else {
-            (self.slack(objective) * estimate).min(cautious + within_reach_of_l1).max(estimate)
-        };
+        let strict = (self.slack(objective) * estimate).min(cautious + within_reach_of_l1).max(estimate);
+        // Huge coefficients make much rounding, and are the very sign of a flat direction that a diagonal cannot see.
+        let is_blind = self.detail() == Detail::Diagonal && noise > 1e-8 * FLATTEST * self.survey.baseline_loss;
+        let uncapped = if estimate <= noise && !is_blind { estimate } else { strict };
         let (mut best, mut baseline) = ((point.value - estimate).max(0.0), self.survey.baseline_loss);
         if let Loss::Huber { delta } = objective.loss {
             // Far outliers make the objective large, and must not make the test lax.
@@ -281,9 +296,11 @@ impl Gauge {
             ratio if ratio.is_nan() => f64::INFINITY,
             ratio => ratio.min(f64::MAX),
         };
-        let capped = if uncapped > point.value { point.value } else { uncapped };
-        let bound = if point.value.is_finite() && estimate.is_finite() { relative(capped) } else { f64::INFINITY };
-        Gap { estimate, bound, uncapped: relative(uncapped) }
+        let is_finite = point.value.is_finite() && estimate.is_finite();
+        let capped = |excess: f64| {
+            if is_finite { relative(if excess > point.value { point.value } else { excess }) } else { f64::INFINITY }
+        };
+        Gap { estimate, bound: capped(uncapped), uncapped: relative(uncapped), strict: capped(strict) }
     }
 }
 

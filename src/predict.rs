@@ -12,7 +12,7 @@ use crate::simd::{self, dispatch};
 use crate::theta::Theta;
 
 /// Rows of a column that are read at once: enough for memory to reach its pace.
-const COLUMN_RUN: usize = 4096;
+const COLUMN_RUN: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Output {
@@ -42,7 +42,7 @@ pub fn predict(x: &Matrix, theta: &Theta, output: Output, out: &mut [f64], team:
     if threads < 2 {
         return job.predict_run(0, out);
     }
-    let shortest = if x.by_column().is_some() { COLUMN_RUN.min(x.rows().div_ceil(2)) } else { 1 };
+    let shortest = if x.by_column().is_some() { (8 * COLUMN_RUN).min(x.rows().div_ceil(2)) } else { 1 };
     let run = x.rows().div_ceil(threads).max(shortest).next_multiple_of(8);
     let pieces: Vec<Mutex<&mut [f64]>> = out.chunks_mut(run * width).map(Mutex::new).collect();
     let predict_piece = |index: usize| job.predict_run(index * run, &mut pieces[index].lock().expect("one user"));

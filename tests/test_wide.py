@@ -72,3 +72,24 @@ def test_a_classifier_on_wide_raw_columns_ends_where_the_batch_method_does(metho
     model, best = (estimator("logistic", name, l2=1e-3).fit(X, y) for name in (method, "batch"))
     assert model.converged_
     assert_allclose(model.decision_function(X), best.decision_function(X), atol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_diagonal_that_comes_down_to_rounding_is_checked_with_a_matrix(seed):
+    """Three strong directions, and a thousand that are 1e-8 of them and explain the rest of y."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(900, 3)) @ rng.normal(size=(3, 1100)) + 1e-8 * rng.normal(size=(900, 1100))
+    y = rng.normal(size=900)
+    # Coefficients of 1e7 leave too much rounding in the residuals to vouch for the default tol.
+    model = GDRegressor(tol=1e-3).fit(X, y)
+    assert model.converged_
+    assert np.mean((model.predict(X) - y) ** 2) < 1e-9
+
+
+@pytest.mark.filterwarnings("ignore::gdrs.ConvergenceWarning")
+def test_with_no_room_for_a_matrix_a_diagonal_that_comes_down_to_rounding_is_not_believed():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, 3)) @ rng.normal(size=(3, 1100)) + 1e-8 * rng.normal(size=(900, 1100))
+    X, y = sparse.hstack([sparse.csr_array(X), sparse.csr_array((900, 80_000))], "csr"), rng.normal(size=900)
+    model = GDRegressor(max_iter=30).fit(X, y)
+    assert not model.converged_ or np.mean((model.predict(X) - y) ** 2) < 1e-9

@@ -26,22 +26,25 @@ impl ColumnSums {
     pub fn margins(&mut self, columns: &[Values], rows: Range<usize>, coef: &[f64], intercept: f64, out: &mut [f64]) {
         let (height, used, last_line) =
             (simd::padded(rows.len()), columns.len().min(LANES), simd::padded(columns.len()) - LANES);
-        self.lanes.resize(used * height, 0.0);
+        // The lanes that no column falls into share one run of zeros.
+        self.lanes.resize((used + 1).min(LANES) * height, 0.0);
+        self.lanes[used * height..].fill(0.0);
         dispatch!(cpu => {
-                   for (lane, sums) in self.lanes.chunks_exact_mut(height).enumerate() {
+                   for (lane, sums) in self.lanes.chunks_exact_mut(height).take(used).enumerate() {
                        let in_last_line = Some(last_line + lane).filter(|&j| j < columns.len());
                        let order: Vec<usize> = in_last_line.into_iter().chain((lane..last_line).step_by(LANES)).collect();
                        for (number, group) in order.chunks(STREAMS).enumerate() {
                            let streams = read(columns, group, rows.clone(), &mut self.widened);
-        add(cpu, &streams[..group.len()], group.iter().map(|&j| coef[j]), number > 0, sums);
+        add(cpu, streams, std::array::from_fn(|i| group.get(i).map_or(0.0, |&j| coef[j])), number > 0, sums);
                        }
                    }
-                   for (line, out) in out.chunks_mut(LANES).enumerate() {
-                       let mut s = [simd::splat(cpu, 0.0); LANES];
-                       for lane in (0..LANES).filter(|&lane| lane < used) {
-                           s[lane] = simd::load(cpu, &simd::lines(&self.lanes)[lane * height / LANES + line]);
-                       }
-                       let total = ((s[0] + s[1]) + (s[2] + s[3])) + ((s[4] + s[5]) + (s[6] + s[7])) + intercept;
+                   let lanes: [_; LANES] = std::array::from_fn(|lane| simd::lines(&self.lanes[lane.min(used) * height..][..height]));
+            for (line, out) in out.chunks_mut(LANES).enumerate() {
+                let mut s = [simd::splat(cpu, 0.0); LANES];
+                for lane in 0..LANES {
+                    s[lane] = simd::load(cpu, &lanes[lane][line]);
+                }
+                let total = ((s[0] + s[1]) + (s[2] + s[3])) + ((s[4] + s[5]) + (s[6] + s[7])) + intercept;
                        match out.try_into() {
                            Ok(out) => total.store_array(out),
                            Err(_) => out.copy_from_slice(&total.as_slice()[..out.len()]),
@@ -51,7 +54,7 @@ impl ColumnSums {
     }
 }
 
-/// The `rows` of a group of columns in whole vectors, borrowed where they can be.
+/// The `rows` of a group of columns in whole vectors, borrowed where they can be. A short group repeats its first.
 #[inline(always)]
 fn read<'a>(columns: &[Values<'a>], group: &[usize], rows: Range<usize>, room: &'a mut Buffer) -> [&'a [f64]; STREAMS] {
     let height = simd::padded(rows.len());
@@ -71,16 +74,22 @@ fn read<'a>(columns: &[Values<'a>], group: &[usize], rows: Range<usize>, room: &
             widened
         };
     }
+    let first = streams[0];
+    streams[group.len()..].fill(first);
     streams
 }
 
 /// Sets `sums` to the streams times their coefficients, or with `keep`, adds those to it.
 #[inline(always)]
-fn add<C: Cpu>(cpu: C, streams: &[&[f64]], coef: impl Iterator<Item = f64> + Clone, keep: bool, sums: &mut [f64]) {
-    for (line, out) in simd::lines_mut(sums).iter_mut().enumerate() {
+fn add<C: Cpu>(cpu: C, streams: [&[f64]; STREAMS], coef: [f64; STREAMS], keep: bool, sums: &mut [f64]) {
+    const AHEAD: usize = 24;
+    let sums = simd::lines_mut(sums);
+    let streams = streams.map(|stream| &simd::lines(stream)[..sums.len()]);
+    for (line, out) in sums.iter_mut().enumerate() {
         let mut sum = if keep { simd::load(cpu, out) } else { simd::splat(cpu, 0.0) };
-        for (stream, coef) in streams.iter().zip(coef.clone()) {
-            sum = simd::load(cpu, &simd::lines(stream)[line]).mul_add(coef, sum);
+        for i in 0..STREAMS {
+            simd::prefetch(streams[i].as_ptr().wrapping_add(line + AHEAD));
+            sum = simd::load(cpu, &streams[i][line]).mul_add(coef[i], sum);
         }
         sum.store_array(out);
     }

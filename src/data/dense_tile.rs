@@ -285,7 +285,10 @@ impl<'a> DenseTile<'a> {
                     sums[i] += simd::Words::load_array(cpu, terms);
                 }
             }
-            out.iter_mut().zip(simd::totals(sums)).for_each(|(out, total)| *out = total);
+            match (simd::totals(sums), out.len()) {
+                (totals, 4) => out.copy_from_slice(&totals),
+                (totals, len) => out.copy_from_slice(&totals[..len]),
+            }
         }
     }
 

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Additive, Pass, Shard, TILE_VALUES, over_block};
-use crate::data::{Block, Centre, Pick, Reading};
+use super::{Additive, Pass, Shard, Sharding, TILE_VALUES, over_block};
+use crate::data::{Block, Centre, Matrix, Pick, Reading};
 use crate::error::{Error, Result};
 use crate::parallel::Team;
 use crate::random::hash;
@@ -61,6 +61,10 @@ impl Additive for Checksum {
 impl Pass for Fingerprint {
     type Sums = Checksum;
     const TAG: u8 = 5;
+
+    fn sharding(&self, x: &Matrix) -> Sharding {
+        Sharding::contiguous(x, 2.0 * x.work(), 1)
+    }
 
     fn sum(&self, shard: &Shard) -> Result<Checksum> {
         let (block, mut checksum, mut digests, mut weights) = (shard.block, Checksum::default(), vec![], vec![]);
