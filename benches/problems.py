@@ -95,6 +95,8 @@ def exact_solvers(X: Any, y: Array, weights: Array | None = None, threads: int |
         "NumPy normal equations": lambda: normal_equations(X, y, weights),
         '`Ridge(solver="cholesky")`': lambda: solution(Ridge(1e-10, solver="cholesky").fit(X, y, weights)),
     }
+    if getattr(X, "dtype", None) == np.float32:
+        solvers["NumPy normal equations in float64"] = lambda: normal_equations(X.astype(np.float64), y, weights)
     if importlib.util.find_spec("sklearnex"):
         from sklearnex.linear_model import LinearRegression as IntelRegression
 

@@ -65,9 +65,20 @@ def real_tables() -> Iterator[tuple[str, Array, Array, None]]:
             yield f"{path.stem}, {shape(*arrays['X'].shape)}", arrays["X"], arrays["y"], None
 
 
+def equations_of_rows(X: Array, y: Array) -> Solution:
+    """The exact fit of least norm on standardised columns."""
+    means = X.mean(axis=0)
+    rows = X - means
+    lengths = np.sqrt(np.einsum("ij,ij->j", rows, rows))
+    rows /= lengths
+    coef = np.linalg.solve(rows @ rows.T + 1, y - y.mean()) @ rows / lengths
+    return coef, y.mean() - means @ coef
+
+
 def interpolating_solvers(X: Array, y: Array) -> dict[str, Any]:
     solvers = {"`LinearRegression`": LinearRegression(), '`Ridge(solver="cholesky")`': Ridge(1e-10, solver="cholesky")}
-    return {name: lambda model=model: solution(model.fit(X, y)) for name, model in solvers.items()}
+    fitted = {name: lambda model=model: solution(model.fit(X, y)) for name, model in solvers.items()}
+    return fitted | {"NumPy normal equations of the rows": lambda: equations_of_rows(X, y)}
 
 
 def fit(name: str, X: Any, y: Array, weights: Array | None, threads: int | None = None) -> float | None:

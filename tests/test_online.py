@@ -426,3 +426,11 @@ def test_weightless_rows_do_not_change_how_a_large_call_is_scored():
     kept = np.arange(5000) % 7 == 3
     weighted, dropped = gdrs.GDRegressor().partial_fit(X, y, kept), gdrs.GDRegressor().partial_fit(X[kept], y[kept])
     assert weighted.online_loss_ == pytest.approx(dropped.online_loss_, rel=1e-9)
+
+
+@pytest.mark.parametrize("l2", [0, 0.1])
+@pytest.mark.parametrize("between", [lambda model: model, copy.copy], ids=["at once", "copied"])
+def test_a_stream_carries_on_from_a_fit_to_fewer_rows_than_columns(l2, between):
+    X, y = problems.raw(200, 40)
+    model = between(gdrs.GDRegressor(l2=l2).fit(X[:15], y[:15])).partial_fit(X[15:], y[15:])
+    assert problems.gap(model, X, y, l2=l2) < 1e-6

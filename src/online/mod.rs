@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::loss::Loss;
 use crate::objective::{Objective, check_model_size};
 use crate::parallel::Team;
-use crate::pass::{Source, TILE_VALUES, for_each_tile};
+use crate::pass::{Detail, Source, TILE_VALUES, for_each_tile};
 use crate::penalty::{Nonzeros, Ridge};
 use crate::precondition::is_narrow;
 use crate::settings::{FixedRate, Settings};
@@ -129,18 +129,19 @@ impl Lesson<'_> {
         const LARGEST_MARGIN: f64 = 1e130;
         const LARGEST_WEIGHT: f64 = 1e50;
         let (block, mut margins) = (self.block, [0.0; TILE_VALUES / LANES]);
+        // Two lengths bound a margin, but the coefficients' would cost a sparse row more than its margin does.
+        let squared_length = if block.x.is_sparse() { f64::INFINITY } else { theta.dot(theta) };
         // A sum of squares is NaN or too large whenever one of its terms is.
         let mut is_fine = |rows: Range<usize>, tile: Tile| {
             dispatch!(cpu => {
-                let (margins, targets, mut is_fine) = (&mut margins[..rows.len()], &block.y[rows.clone()], true);
-                for k in 0..theta.outputs() {
+                let (margins, targets, squares) = (&mut margins[..rows.len()], &block.y[rows.clone()], tile.bound_on_squares(cpu));
+                let is_bounded = (squares + 1.0) * squared_length <= LARGEST_MARGIN * LARGEST_MARGIN;
+                let mut is_fine = squares <= LARGEST * LARGEST && simd::dot_on(cpu, targets, targets) <= LARGEST * LARGEST;
+                for k in (0..theta.outputs()).filter(|_| !is_bounded) {
                     tile.margins(cpu, theta.padded(k), theta.intercept(k), margins);
                     is_fine &= simd::dot_on(cpu, margins, margins) <= LARGEST_MARGIN * LARGEST_MARGIN;
                 }
-                is_fine
-                    && tile.bound_on_squares(cpu) <= LARGEST * LARGEST
-                    && simd::dot_on(cpu, targets, targets) <= LARGEST * LARGEST
-                    && block.weights.is_none_or(|weights| simd::sum_on(cpu, &weights[rows]) <= LARGEST_WEIGHT)
+                is_fine && block.weights.is_none_or(|weights| simd::sum_on(cpu, &weights[rows]) <= LARGEST_WEIGHT)
             })
         };
         self.for_each_tile(|rows, tile| {
@@ -196,7 +197,7 @@ impl Model {
         let mut nonzeros = objective.nonzeros.clone();
         let learner = match gauge.filter(|_| settings.fixed_rate.is_none() && settings.l1 == 0.0) {
             None => Learner::Textbook(theta),
-            Some(gauge) if is_narrow(theta.outputs(), theta.columns()) && gauge.part(0).gram.is_some() => {
+            Some(gauge) if is_narrow(theta.outputs(), theta.columns()) && gauge.detail() != Detail::Diagonal => {
                 Learner::Newton(Newton::after(theta, &objective, &gauge, &tally))
             }
             Some(gauge) => Learner::Adaptive(Adaptive::after(theta, &objective, &gauge, &tally)),

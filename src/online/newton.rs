@@ -17,6 +17,7 @@ use crate::loss::{Locals, Loss};
 use crate::objective::Objective;
 use crate::parallel::Team;
 use crate::penalty::Nonzeros;
+use crate::precondition::KeptRows;
 use crate::simd::{self, Buffer, Cpu, SimdBase, dispatch};
 use crate::theta::Theta;
 
@@ -34,6 +35,8 @@ const ROWS_FOR_A_PASS: usize = 256;
 pub struct Newton {
     pub theta: Theta,
     memories: Vec<Memory>,
+    /// After a fit to fewer rows than columns, each output's rows and their weight. They become its matrix on first need.
+    unmultiplied: Vec<(KeptRows, f64)>,
     /// Kept between calls only to save allocating it for every row.
     room: Option<Box<Room>>,
 }
@@ -64,7 +67,12 @@ impl Newton {
             pull: zeros(),
             factor,
         };
-        Self { theta: Theta::zeros(outputs, columns), memories: vec![memory; outputs], room: None }
+        Self {
+            theta: Theta::zeros(outputs, columns),
+            memories: vec![memory; outputs],
+            unmultiplied: vec![],
+            room: None,
+        }
     }
 
     pub fn after(theta: Theta, objective: &Objective, gauge: &Gauge, tally: &Tally) -> Self {
@@ -83,10 +91,12 @@ impl Newton {
                 spread: padded(&|j| part.diagonal[j] * tally.weight),
                 anchor: padded(&|j| coef[j]),
                 pull: padded(&|j| objective.penalty.l2(j) * weight * coef[j]),
-                factor: part.gram.as_ref().map_or_else(|| Factor::zeros(columns), |gram| Factor::of(gram, weight)),
+                factor: part.gram.as_ref().map_or_else(|| Factor::zeros(0), |gram| Factor::of(gram, weight)),
             }
         };
-        let mut newton = Self { memories: (0..theta.outputs()).map(memory_of).collect(), theta, room: None };
+        let memories = (0..theta.outputs()).map(memory_of).collect();
+        let unmultiplied = (0..theta.outputs()).filter_map(|k| Some((gauge.part(k).rows.clone()?, weight))).collect();
+        let mut newton = Self { memories, unmultiplied, theta, room: None };
         newton.set_levels();
         newton
     }
@@ -108,7 +118,14 @@ impl Newton {
         }
     }
 
+    fn multiply_rows(&mut self) {
+        for (memory, (rows, weight)) in self.memories.iter_mut().zip(self.unmultiplied.drain(..)) {
+            memory.factor = Factor::of(&rows.gram(), weight);
+        }
+    }
+
     pub fn fields(&mut self) -> Vec<Field<'_>> {
+        self.multiply_rows();
         let columns = self.theta.columns();
         let mut fields = vec![Field::theta("theta", &mut self.theta)];
         for Memory { totals, latest, offset, spread, anchor, pull, factor } in &mut self.memories {
@@ -122,6 +139,7 @@ impl Newton {
     }
 
     pub fn learn(&mut self, lesson: &Lesson, tally: &mut Tally, nonzeros: &mut [Nonzeros]) -> Result<()> {
+        self.multiply_rows();
         let (block, columns, outputs) = (lesson.block, self.theta.columns(), self.theta.outputs());
         let mut room = self.room.take().unwrap_or_else(|| Box::new(Room::new(outputs, simd::padded(columns))));
         room.drafts

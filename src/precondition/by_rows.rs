@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::gram::{Gram, Precision};
 use crate::linalg::{self, Mat, MatRef, product};
 use crate::parallel::Team;
-use crate::simd;
+use crate::simd::{self, dispatch};
 
 /// The lower triangle of `rows' rows`.
 fn gram_of(rows: MatRef<f64>, team: &Team) -> Result<Mat<f64>> {
@@ -20,38 +20,52 @@ fn gram_of(rows: MatRef<f64>, team: &Team) -> Result<Mat<f64>> {
     Ok(gram)
 }
 
+/// Rows that stand in for the data's part of the Hessian, which is larger than they are, until a stream needs it.
+#[derive(Clone)]
+pub struct KeptRows {
+    rows: Arc<Mat<f64>>,
+    scale: Vec<f64>,
+}
+
+impl KeptRows {
+    /// The lower triangle.
+    pub fn gram(&self) -> Mat<f64> {
+        let (mut rows, undo) = (Mat::clone(&self.rows), |&scale: &f64| if scale > 0.0 { scale.recip() } else { 0.0 });
+        linalg::scale_rows(&mut rows, &self.scale.iter().map(undo).collect::<Vec<_>>());
+        gram_of(rows.transpose(), &Team::alone()).expect("nothing interrupts this team")
+    }
+}
+
 impl Measured<'_> {
     /// The optimum is a combination of the rows, once the columns are scaled so that the penalty (or without one, the
-    /// spread) is the same for all. Also returns the Gram matrix of narrow data.
-    pub fn basis_of_rows(&self) -> Result<(Basis, Option<Mat<f64>>)> {
+    /// spread) is the same for all. The rows of narrow data are also returned.
+    pub fn basis_of_rows(&self) -> Result<(Basis, Option<KeptRows>)> {
         let (objective, columns, scale) = (self.objective, self.mean.len(), self.scale(NEGLIGIBLE));
-        let gram_of_columns = || gram_of(self.centred_rows(&vec![1.0; columns])?.transpose(), objective.team);
-        let gram = (columns <= NARROW).then(gram_of_columns).transpose()?;
         let ridge: Vec<f64> = (0..columns).map(|j| objective.penalty.l2(j) * scale[j] * scale[j]).collect();
-        let roots: Vec<f64> = self.kept_rows().map(|kept| kept[columns]).collect();
+        let roots: Vec<f64> = self.weighted_rows().map(|row| row[columns]).collect();
         let rows = Arc::new(self.centred_rows(&scale)?);
+        let kept = (columns <= NARROW).then(|| KeptRows { rows: rows.clone(), scale: scale.clone() });
         let (links, whitening) = match self.of_independent_rows(&rows, &roots, &ridge)? {
             Some(found) => found,
             None => self.of_any_rows(rows, &ridge)?,
         };
-        Ok((self.basis(scale, Span { links, of_rows: true }, whitening), gram))
+        Ok((self.basis(scale, Span { links, of_rows: true }, whitening), kept))
     }
 
-    fn kept_rows(&self) -> impl ExactSizeIterator<Item = &[f64]> {
+    fn weighted_rows(&self) -> impl ExactSizeIterator<Item = &[f64]> {
         self.moments.rows.chunks_exact(simd::padded(self.mean.len() + 1))
     }
 
     /// One in each column of the result, and times `scale`.
     fn centred_rows(&self, scale: &[f64]) -> Result<Mat<f64>> {
         let (mean, per_root_weight) = (self.mean, self.objective.census.weight.sqrt().recip());
-        let mut rows = Mat::zeros(mean.len(), self.kept_rows().len());
-        let pieces = rows.col_iter_mut().zip(self.kept_rows());
-        self.objective.team.each(pieces, self.moments.rows.len() as f64, |(out, kept)| {
-            for (((out, value), own_mean), scale) in
-                linalg::column_mut(out.as_mat_mut(), 0).iter_mut().zip(kept).zip(mean).zip(scale)
-            {
-                *out = (value - kept[mean.len()] * own_mean) * per_root_weight * scale;
-            }
+        let mut rows = Mat::zeros(mean.len(), self.weighted_rows().len());
+        let pieces = rows.col_iter_mut().zip(self.weighted_rows());
+        self.objective.team.each(pieces, self.moments.rows.len() as f64, |(out, row)| {
+            let (entries, root) = (linalg::column_mut(out.as_mat_mut(), 0).iter_mut().zip(row), row[mean.len()]);
+            dispatch!(_ => for (((out, value), mean), scale) in entries.zip(mean).zip(scale) {
+                *out = (value - root * mean) * per_root_weight * scale;
+            });
         })?;
         Ok(rows)
     }

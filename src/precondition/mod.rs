@@ -13,6 +13,7 @@ mod whiten;
 
 pub use basis::{Basis, NEGLIGIBLE};
 pub use by_columns::centred_gram;
+pub use by_rows::KeptRows;
 pub use plan::{LARGE_BATCH, MOST_VALUES_FOR_CLASSES, NARROW, Plan, is_narrow};
 pub use survey::{Survey, means_and_variances};
 
@@ -39,6 +40,8 @@ pub struct Preconditioner {
     pub basis: Option<Basis>,
     /// The lower triangle of the data's part of the Hessian, where L1 or a later `partial_fit` will need it.
     pub gram: Option<Mat<f64>>,
+    /// What `partial_fit` gets in its place, if the rows are fewer than the columns.
+    pub rows: Option<KeptRows>,
 }
 
 impl Preconditioner {
@@ -62,13 +65,13 @@ impl Preconditioner {
             let whole = diagonal[j] + objective.penalty.l2(j);
             scale[j] = if survey.variance[j] > 0.0 && whole > 1e-300 { whole.sqrt().recip() } else { 0.0 };
         }
-        let (mut basis, mut gram) = (None, None);
+        let (mut basis, mut gram, mut rows) = (None, None, None);
         if request.detail != Detail::Diagonal {
             // The least-norm solution must not depend on where the curvature was measured.
             let variance: Vec<f64> = survey.variance.iter().map(|variance| mass * variance).collect();
             let measured = Measured { objective, request, trial, output, moments, mean: &mean, variance: &variance };
             if request.detail == Detail::Rows {
-                (basis, gram) = measured.basis_of_rows().map(|(basis, gram)| (Some(basis), gram))?;
+                (basis, rows) = measured.basis_of_rows().map(|(basis, rows)| (Some(basis), rows))?;
             } else {
                 basis = measured.basis_of_columns()?;
                 if basis.is_none() {
@@ -77,7 +80,7 @@ impl Preconditioner {
                 gram = (columns <= NARROW || objective.penalty.l1 > 0.0).then(|| centred_gram(moments, &mean, weight));
             }
         }
-        Ok(Some(Self { mass, mean, diagonal, scale, basis, gram }))
+        Ok(Some(Self { mass, mean, diagonal, scale, basis, gram, rows }))
     }
 
     /// The coefficients' part of `gradient`, once the intercept is free to follow them.
