@@ -8,7 +8,7 @@ use crate::loss::Loss;
 use crate::objective::{Objective, Point};
 use crate::pass::{Curvature, Detail, Evaluate, Trial};
 use crate::penalty::soft_threshold;
-use crate::precondition::{LARGE_BATCH, NARROW, NEGLIGIBLE, Plan, Preconditioner, Survey};
+use crate::precondition::{LARGE_BATCH, NARROW, NEGLIGIBLE, Plan, Preconditioner, Survey, builds};
 use crate::settings::{Method, Settings};
 use crate::simd;
 use crate::theta::Theta;
@@ -19,8 +19,6 @@ const FLATTEST: f64 = 1e-14;
 const CHEAP: f64 = 50.0;
 /// The same, where the diagonal may well be quick: under a ridge penalty, or on sparse columns, which seldom correlate.
 const VERY_CHEAP: f64 = 15.0;
-/// About how often a matrix is built, if the curvature varies.
-const REBUILDS: f64 = 3.0;
 
 pub struct Gauge {
     pub survey: Survey,
@@ -73,8 +71,7 @@ impl Gauge {
             if columns <= NARROW || price <= cheap {
                 plan = matrix;
             } else if objective.penalty.l1 == 0.0 {
-                let price = if objective.has_constant_curvature() { price } else { REBUILDS * price };
-                upgrade = Some(Upgrade { plan: matrix, price, lowest: vec![] });
+                upgrade = Some(Upgrade { plan: matrix, price: builds(objective) * price, lowest: vec![] });
             }
         }
         let (survey, mut point) = Survey::take(objective, &plan.curvature, settings.l2.is_none())?;

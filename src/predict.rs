@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use crate::data::{Centre, ColumnSums, Matrix, Pick, Reading, Scratch, runs};
+use crate::data::{Centre, ColumnSums, Matrix, Pick, Reading, Scratch, Tile, runs};
 use crate::error::{Error, Result};
 use crate::loss::{self, Locals};
 use crate::parallel::Team;
@@ -57,6 +57,9 @@ struct Job<'a> {
     team: &'a Team<'a>,
 }
 
+/// Writes some rows' margins for one output.
+type MarginsOf<'a> = &'a mut dyn FnMut(usize, &mut [f64]);
+
 #[derive(Default)]
 struct Room {
     margins: Vec<f64>,
@@ -67,30 +70,18 @@ impl Job<'_> {
     fn predict_run(&self, start: usize, out: &mut [f64]) -> Result<()> {
         let (Self { x, theta, team, .. }, width) = (*self, self.output.width(self.theta.outputs()));
         let (run, mut room) = (start..start + out.len() / width, Room::default());
-        let mut finish = |rows: Range<usize>, margins_of: &mut dyn FnMut(usize, &mut [f64])| {
-            self.finish(
-                rows.clone(),
-                margins_of,
-                &mut room,
-                &mut out[(rows.start - start) * width..][..rows.len() * width],
-            )
+        let mut finish = |rows: Range<usize>, margins_of: MarginsOf| {
+            let out = &mut out[(rows.start - start) * width..][..rows.len() * width];
+            self.finish(rows, margins_of, &mut room, out)
         };
         let Some(columns) = x.by_column() else {
             let (origin, tile_rows) = (Centre::origin(), x.rows_holding(TILE_VALUES));
-            return for_each_tile(
-                x,
-                run,
-                Reading::linear(&origin),
-                tile_rows,
-                &mut Scratch::default(),
-                team,
-                |rows, tile| {
-                    finish(
-                        rows,
-                        &mut |k, margins| dispatch!(cpu => tile.margins(cpu, theta.padded(k), theta.intercept(k), margins)),
-                    )
-                },
-            );
+            let visit = |rows, tile: Tile| {
+                finish(rows, &mut |k, margins| {
+                    dispatch!(cpu => tile.margins(cpu, theta.padded(k), theta.intercept(k), margins));
+                })
+            };
+            return for_each_tile(x, run, Reading::linear(&origin), tile_rows, &mut Scratch::default(), team, visit);
         };
         // Turning columns into rows would take longer than adding them up.
         let mut sums = ColumnSums::default();
@@ -102,14 +93,8 @@ impl Job<'_> {
         })
     }
 
-    /// Turns the margins of `rows`, which `margins_of` gives for one output at a time, into their part of the result.
-    fn finish(
-        &self,
-        rows: Range<usize>,
-        margins_of: &mut dyn FnMut(usize, &mut [f64]),
-        room: &mut Room,
-        out: &mut [f64],
-    ) -> Result<()> {
+    /// Turns the margins of `rows` into their part of the result.
+    fn finish(&self, rows: Range<usize>, margins_of: MarginsOf, room: &mut Room, out: &mut [f64]) -> Result<()> {
         let (count, outputs, output) = (rows.len(), self.theta.outputs(), self.output);
         let is_direct = output == Output::Margins && outputs == 1;
         // Two classes have one margin, which stands against a margin of zero.
@@ -125,10 +110,13 @@ impl Job<'_> {
             self.recover_overflow(rows, margins)?;
         }
         if !is_direct {
+            let Room { margins, locals } = room;
             dispatch!(_ => match output {
-                Output::Margins => out.iter_mut().enumerate().for_each(|(at, out)| *out = room.margins[at % outputs * count + at / outputs]),
-                Output::Class => likeliest(&room.margins, out),
-                _ => loss::probabilities(&room.margins, count, output == Output::LogProbabilities, &mut room.locals, out),
+                Output::Margins => {
+                    out.iter_mut().enumerate().for_each(|(at, out)| *out = margins[at % outputs * count + at / outputs])
+                }
+                Output::Class => likeliest(margins, out),
+                _ => loss::probabilities(margins, count, output == Output::LogProbabilities, locals, out),
             });
         }
         Ok(())

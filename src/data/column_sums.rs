@@ -1,5 +1,6 @@
 //! Margins of rows that are stored by column, without turning them into rows first.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use super::{Pick, Values};
@@ -29,28 +30,26 @@ impl ColumnSums {
         // The lanes that no column falls into share one run of zeros.
         self.lanes.resize((used + 1).min(LANES) * height, 0.0);
         self.lanes[used * height..].fill(0.0);
-        dispatch!(cpu => {
-                   for (lane, sums) in self.lanes.chunks_exact_mut(height).take(used).enumerate() {
-                       let in_last_line = Some(last_line + lane).filter(|&j| j < columns.len());
-                       let order: Vec<usize> = in_last_line.into_iter().chain((lane..last_line).step_by(LANES)).collect();
-                       for (number, group) in order.chunks(STREAMS).enumerate() {
-                           let streams = read(columns, group, rows.clone(), &mut self.widened);
-        add(cpu, streams, std::array::from_fn(|i| group.get(i).map_or(0.0, |&j| coef[j])), number > 0, sums);
-                       }
-                   }
-                   let lanes: [_; LANES] = std::array::from_fn(|lane| simd::lines(&self.lanes[lane.min(used) * height..][..height]));
-            for (line, out) in out.chunks_mut(LANES).enumerate() {
-                let mut s = [simd::splat(cpu, 0.0); LANES];
-                for lane in 0..LANES {
-                    s[lane] = simd::load(cpu, &lanes[lane][line]);
-                }
-                let total = ((s[0] + s[1]) + (s[2] + s[3])) + ((s[4] + s[5]) + (s[6] + s[7])) + intercept;
-                       match out.try_into() {
-                           Ok(out) => total.store_array(out),
-                           Err(_) => out.copy_from_slice(&total.as_slice()[..out.len()]),
-                       }
-                   }
-               });
+        for (lane, sums) in self.lanes.chunks_exact_mut(height).take(used).enumerate() {
+            let in_last_line = Some(last_line + lane).filter(|&j| j < columns.len());
+            let order: Vec<usize> = in_last_line.into_iter().chain((lane..last_line).step_by(LANES)).collect();
+            dispatch!(cpu => for (number, group) in order.chunks(STREAMS).enumerate() {
+                let streams = read(columns, group, rows.clone(), &mut self.widened);
+                add(cpu, streams, from_fn(|i| group.get(i).map_or(0.0, |&j| coef[j])), number > 0, sums);
+            });
+        }
+        let lanes: [_; LANES] = from_fn(|lane| simd::lines(&self.lanes[lane.min(used) * height..][..height]));
+        dispatch!(cpu => for (line, out) in out.chunks_mut(LANES).enumerate() {
+            let mut s = [simd::splat(cpu, 0.0); LANES];
+            for lane in 0..LANES {
+                s[lane] = simd::load(cpu, &lanes[lane][line]);
+            }
+            let total = ((s[0] + s[1]) + (s[2] + s[3])) + ((s[4] + s[5]) + (s[6] + s[7])) + intercept;
+            match out.try_into() {
+                Ok(out) => total.store_array(out),
+                Err(_) => out.copy_from_slice(&total.as_slice()[..out.len()]),
+            }
+        });
     }
 }
 

@@ -31,7 +31,7 @@ impl Precision {
         let columns = columns as f64;
         match self {
             Self::Double => columns * (2.0 + columns / 30.0),
-            Self::Single => columns * (3.0 + columns / 58.0),
+            Self::Single => columns * (3.5 + columns / 58.0),
         }
     }
 }

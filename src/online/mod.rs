@@ -133,10 +133,12 @@ impl Lesson<'_> {
         let squared_length = if block.x.is_sparse() { f64::INFINITY } else { theta.dot(theta) };
         // A sum of squares is NaN or too large whenever one of its terms is.
         let mut is_fine = |rows: Range<usize>, tile: Tile| {
+            let (margins, targets) = (&mut margins[..rows.len()], &block.y[rows.clone()]);
             dispatch!(cpu => {
-                let (margins, targets, squares) = (&mut margins[..rows.len()], &block.y[rows.clone()], tile.bound_on_squares(cpu));
+                let squares = tile.bound_on_squares(cpu);
                 let is_bounded = (squares + 1.0) * squared_length <= LARGEST_MARGIN * LARGEST_MARGIN;
-                let mut is_fine = squares <= LARGEST * LARGEST && simd::dot_on(cpu, targets, targets) <= LARGEST * LARGEST;
+                let mut is_fine = squares <= LARGEST * LARGEST;
+                is_fine &= simd::dot_on(cpu, targets, targets) <= LARGEST * LARGEST;
                 for k in (0..theta.outputs()).filter(|_| !is_bounded) {
                     tile.margins(cpu, theta.padded(k), theta.intercept(k), margins);
                     is_fine &= simd::dot_on(cpu, margins, margins) <= LARGEST_MARGIN * LARGEST_MARGIN;
@@ -149,10 +151,12 @@ impl Lesson<'_> {
                 return Ok(());
             }
             block.check_finite(rows.clone())?;
-            let is_wild = |&(i, row): &(usize, usize)| block.weight(row) > 0.0 && !is_fine(row..row + 1, tile.slice(i..i + 1));
+            let is_wild =
+                |&(i, row): &(usize, usize)| block.weight(row) > 0.0 && !is_fine(row..row + 1, tile.slice(i..i + 1));
             rows.enumerate().find(is_wild).map_or(Ok(()), |(_, row)| {
                 Err(Error::Invalid(format!(
-                    "row {row} is too large to learn online (a value over 1e120, a prediction over 1e130 or a weight over 1e50)"
+                    "row {row} is too large to learn online (a value over 1e120, a prediction over 1e130 or a \
+                     weight over 1e50)"
                 )))
             })
         })

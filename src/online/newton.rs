@@ -35,7 +35,7 @@ const ROWS_FOR_A_PASS: usize = 256;
 pub struct Newton {
     pub theta: Theta,
     memories: Vec<Memory>,
-    /// After a fit to fewer rows than columns, each output's rows and their weight. They become its matrix on first need.
+    /// After a fit to fewer rows than columns, each output's rows and their weight, until its matrix is needed.
     unmultiplied: Vec<(KeptRows, f64)>,
     /// Kept between calls only to save allocating it for every row.
     room: Option<Box<Room>>,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Additive, Linearised, Pass, Shard, Sharding, Trial};
 use crate::data::{Matrix, Packed, Pick, Reading};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::gram::{Gram, Precision, SLAB_ROWS, Triangle};
 use crate::linalg::{MatMut, MatRef};
 use crate::loss::Loss;
@@ -94,7 +94,8 @@ impl Pass for Probe {
             tile.project(self.by_column(coef), false, out, &mut room);
 
             let (curved, totals) = sums.curved.split_at_mut(columns * width);
-            dispatch!(_ => for ((margins, slopes), curvature) in margins.chunks_exact_mut(width).zip(slopes.chunks_exact_mut(width)).zip(&curvatures) {
+            let rows = margins.chunks_exact_mut(width).zip(slopes.chunks_exact_mut(width));
+            dispatch!(_ => for ((margins, slopes), curvature) in rows.zip(&curvatures) {
                 let root = curvature.sqrt();
                 for ((margin, slope), total) in margins.iter_mut().zip(slopes).zip(&mut *totals) {
                     *margin = if root > 0.0 { *margin * root } else { 0.0 };
@@ -102,9 +103,10 @@ impl Pass for Probe {
                     *total += *slope;
                 }
             });
-            tile.spread(self.by_column(&slopes), MatMut::from_column_major_slice_mut(curved, width, columns), &mut room);
+            let curved = MatMut::from_column_major_slice_mut(curved, width, columns);
+            tile.spread(self.by_column(&slopes), curved, &mut room);
             gram.add_panel(&mut sums.energy.columns_mut(), 1.0, &margins, &Team::alone())?;
-            if columns * width > PRODUCT_VALUES { shard.team.checkpoint() } else { Ok::<_, Error>(()) }
+            if columns * width > PRODUCT_VALUES { shard.team.checkpoint() } else { Ok(()) }
         })?;
         Ok(sums)
     }

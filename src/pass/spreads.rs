@@ -1,5 +1,5 @@
-//! How far the rows spread along a few directions. That is enough to confirm an exact collinearity, at a fraction of the
-//! cost of a [`Probe`](super::Probe).
+//! How far the rows spread along a few directions. That is enough to confirm an exact collinearity, at a fraction of
+//! the cost of a [`Probe`](super::Probe).
 
 use std::sync::Arc;
 

@@ -14,7 +14,7 @@ mod whiten;
 pub use basis::{Basis, NEGLIGIBLE};
 pub use by_columns::centred_gram;
 pub use by_rows::KeptRows;
-pub use plan::{LARGE_BATCH, MOST_VALUES_FOR_CLASSES, NARROW, Plan, is_narrow};
+pub use plan::{LARGE_BATCH, MOST_VALUES_FOR_CLASSES, NARROW, Plan, builds, is_narrow};
 pub use survey::{Survey, means_and_variances};
 
 use crate::error::Result;

@@ -39,7 +39,7 @@ impl Plan {
         // Blocks have to be fetched, so a pass costs more beside the arithmetic.
         let pass = census.work * if census.blocks > 1 { 4.0 } else { 1.4 };
 
-        // Whether the classes share a matrix with this many rows, if it fits at all.
+        // `None` if a matrix of `side` rows does not fit. Otherwise, whether the classes have to share one.
         let pooling = |side: f64| {
             let pooled = outputs as f64 * side * columns > MOST_VALUES_FOR_CLASSES as f64;
             let values = side * columns * if pooled { 1.0 } else { outputs as f64 };
@@ -60,7 +60,9 @@ impl Plan {
                 40.0 * values + columns * Precision::Double.work_per_row(census.counted_rows),
             )
         } else {
-            let total = |&(_, measure, passes): &(Curvature, f64, f64)| measure + passes * (pass + 3.0 * values);
+            let total = |&(_, measure, passes): &(Curvature, f64, f64)| {
+                builds(objective) * measure + passes * (pass + 3.0 * values)
+            };
             let options = options(objective, too_rough);
             let (curvature, measure, _) = options.into_iter().min_by(|a, b| total(a).total_cmp(&total(b)))?;
             (curvature, measure)
@@ -69,6 +71,11 @@ impl Plan {
         let price = matrices * (measure + factorise) / (pass * outputs.div_ceil(2) as f64);
         Some(Self { curvature: Curvature { pooled, ..curvature }, price })
     }
+}
+
+/// About how often a fit builds its matrix.
+pub fn builds(objective: &Objective) -> f64 {
+    if objective.has_constant_curvature() { 1.0 } else { 3.0 }
 }
 
 /// The ways to measure a matrix of the columns, each with its cost and the passes that the descent then takes.
@@ -93,7 +100,8 @@ fn options(objective: &Objective, too_rough: Option<&Curvature>) -> Vec<(Curvatu
                 break;
             }
             // Each pass shrinks the gap by about `columns / buckets`, and it has to shrink by about e^20.
-            let passes = 20.0 / (buckets / columns).ln();
+            // Where the curvature varies, a few of those passes would be taken anyway.
+            let passes = (20.0 / (buckets / columns).ln() - (builds(objective) - 1.0)).max(0.5);
             options.push((of(Detail::Sketch { rows_per_bucket }), 3.5 * census.work + buckets * per_row, passes));
         }
     }
