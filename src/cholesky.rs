@@ -59,14 +59,18 @@ pub fn factorise_with_pivots(matrix: &mut Mat<f64>, smallest: f64) -> (Vec<usize
     (order, (0..rank).take_while(|&j| matrix[(j, j)].powi(2) > smallest).count())
 }
 
-/// Eight columns of `lower` from column `first` on, each below their block on the diagonal. None if fewer are left.
+/// Eight columns of `lower` from column `first` on, each below their block on the diagonal. `None` if no row is.
 #[inline(always)]
 fn below_block(lower: MatRef<'_, f64>, first: usize) -> Option<[&[f64]; LANES]> {
-    let mut columns: [&[f64]; LANES] = [&[]; LANES];
-    for (k, column) in columns.iter_mut().enumerate().filter(|_| first + LANES < lower.nrows()) {
-        *column = &linalg::column(lower, first + k)[first + LANES..];
+    let below = first + LANES;
+    if below >= lower.nrows() {
+        return None;
     }
-    (first + LANES < lower.nrows()).then_some(columns)
+    let mut columns: [&[f64]; LANES] = [&[]; LANES];
+    for (k, column) in columns.iter_mut().enumerate() {
+        *column = &linalg::column(lower, first + k)[below..];
+    }
+    Some(columns)
 }
 
 /// What stands on the diagonal of a triangle.

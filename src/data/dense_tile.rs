@@ -285,6 +285,7 @@ impl<'a> DenseTile<'a> {
                     sums[i] += simd::Words::load_array(cpu, terms);
                 }
             }
+            // A copy of a known length is one store, and any other is a call.
             match (simd::totals(sums), out.len()) {
                 (totals, 4) => out.copy_from_slice(&totals),
                 (totals, len) => out.copy_from_slice(&totals[..len]),

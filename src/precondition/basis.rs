@@ -97,9 +97,12 @@ impl Basis {
 
     /// Whether steps leave out a direction that involves `column`.
     pub fn leaves_out(&self, column: usize) -> bool {
+        if self.span.of_rows {
+            return true;
+        }
         let unit = (0..self.scale.len()).map(|j| f64::from(j == column)).collect();
-        let along_null = |unit| linalg::times(self.whitening.null.transpose(), &self.span.transposed_times(unit));
-        self.span.of_rows || along_null(unit).iter().map(|share| share * share).sum::<f64>() > 1e-6
+        let along_null = linalg::times(self.whitening.null.transpose(), &self.span.transposed_times(unit));
+        along_null.iter().map(|share| share * share).sum::<f64>() > 1e-6
     }
 
     /// Newton's step in the directions that no row has, where only the ridge penalty curves, and what it would gain.
