@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
+use gdrs::base::parallel::Team;
+use gdrs::base::random::hash;
+use gdrs::base::simd;
 use gdrs::data::{Block, Matrix};
-use gdrs::descent::fit;
-use gdrs::parallel::Team;
 use gdrs::pass::Source;
 use gdrs::predict::{Output, predict};
-use gdrs::random::hash;
 use gdrs::settings::{FixedRate, Method, Settings};
-use gdrs::simd;
+use gdrs::solve::fit;
 
 const EPOCHS: usize = 5;
 

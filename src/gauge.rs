@@ -2,16 +2,16 @@
 //!
 //! Nothing here watches the loss level off or the steps get small: both happen far from the optimum too.
 
-use crate::error::{Error, Result};
-use crate::gram::Precision;
-use crate::loss::Loss;
+use crate::base::error::{Error, Result};
+use crate::base::simd;
+use crate::base::theta::Theta;
+use crate::hessian::{LARGE_BATCH, NARROW, NEGLIGIBLE, Plan, Preconditioner, Survey, builds};
+use crate::linalg::gram::Precision;
 use crate::objective::{Objective, Point};
 use crate::pass::{Curvature, Detail, Evaluate, Trial};
-use crate::penalty::soft_threshold;
-use crate::precondition::{LARGE_BATCH, NARROW, NEGLIGIBLE, Plan, Preconditioner, Survey, builds};
+use crate::problem::loss::Loss;
+use crate::problem::penalty::soft_threshold;
 use crate::settings::{Method, Settings};
-use crate::simd;
-use crate::theta::Theta;
 
 /// Without a matrix or a penalty to say otherwise, any direction may be this much flatter than the diagonal suggests.
 const FLATTEST: f64 = 1e-14;
@@ -57,17 +57,17 @@ impl Gauge {
     pub fn new(objective: &mut Objective, settings: &Settings) -> Result<(Self, Point)> {
         let (mut plan, mut upgrade) = (Plan::diagonal(), None);
         if let Some(matrix) = Plan::matrix(objective, None) {
-            let columns = objective.census.columns;
+            let columns = objective.shape.columns;
             let mut price = matrix.price;
             let whitens_rows =
                 matches!(settings.method, Method::Stochastic | Method::Minibatch { size: ..LARGE_BATCH });
             if whitens_rows && settings.fixed_rate.is_none() {
                 // Some eight epochs then whiten every row, where each would have cost about four passes.
-                let whitening = objective.census.entries as f64 * columns.min(objective.census.rows) as f64 / 9.0;
-                price = (price + 8.0 * whitening / objective.census.work) / 4.0;
+                let whitening = objective.shape.entries as f64 * columns.min(objective.shape.rows) as f64 / 9.0;
+                price = (price + 8.0 * whitening / objective.shape.work) / 4.0;
             }
             let has_ridge = settings.l2 != Some(0.0);
-            let cheap = if objective.census.sparse || has_ridge { VERY_CHEAP } else { CHEAP };
+            let cheap = if objective.shape.sparse || has_ridge { VERY_CHEAP } else { CHEAP };
             if columns <= NARROW || price <= cheap {
                 plan = matrix;
             } else if objective.penalty.l1 == 0.0 {
@@ -107,7 +107,7 @@ impl Gauge {
 
     /// What the next epoch's pass should measure beside the gradient.
     pub fn next_curvature(&self, objective: &Objective) -> Option<Curvature> {
-        let is_cheap = self.plan.price * objective.census.work < 1e7
+        let is_cheap = self.plan.price * objective.shape.work < 1e7
             || (self.plan.price < 4.0 && self.detail() != Detail::Diagonal);
         let is_due = is_cheap || self.age >= 2;
         (is_due && !objective.has_constant_curvature()).then(|| self.plan.curvature.clone())
@@ -209,7 +209,7 @@ impl Gauge {
         let weakest = part.basis.as_ref().filter(|_| self.plan.curvature.is_exact())?.weakest_curvature();
         let size: f64 =
             part.scale.iter().zip(&part.mean).map(|(scale, mean)| 1.0 + part.mass * (mean * scale).powi(2)).sum();
-        Some(MARGIN * f64::EPSILON * (objective.census.rows as f64 * size).sqrt() / weakest)
+        Some(MARGIN * f64::EPSILON * (objective.shape.rows as f64 * size).sqrt() / weakest)
     }
 
     /// How many times too low the estimate can be.
@@ -221,8 +221,8 @@ impl Gauge {
         let mut of_sketch = 1.0;
         if let Detail::Sketch { rows_per_bucket } = self.detail() {
             // A random sketch stretches a direction by about `sqrt(columns / buckets)`. This allows for twice that.
-            let buckets = (objective.census.counted_rows / rows_per_bucket) as f64;
-            of_sketch = 1.2 * (1.0 + 2.0 * (objective.census.columns as f64 / buckets).sqrt()).powi(2);
+            let buckets = (objective.shape.counted_rows / rows_per_bucket) as f64;
+            of_sketch = 1.2 * (1.0 + 2.0 * (objective.shape.columns as f64 / buckets).sqrt()).powi(2);
         }
         let of_rounding = if self.plan.curvature.precision == Precision::Single { 1.5 } else { 1.0 };
         of_sketch
@@ -285,7 +285,8 @@ impl Gauge {
         // An exact fit has `f* = 0`, so `f*` gets a floor. It is highest where a negligible ridge is rounded to none.
         let is_negligible =
             |(j, variance): (usize, &f64)| penalty.l2(j) > 0.0 && 1e-3 * NEGLIGIBLE * penalty.l2(j) < *variance;
-        let is_rounded = self.detail() == Detail::Rows && self.survey.variance.iter().enumerate().any(is_negligible);
+        let is_rounded =
+            self.detail() == Detail::RowSpace && self.survey.variance.iter().enumerate().any(is_negligible);
         let least_share = if is_rounded { 1e-9 } else { 1e-20 };
         let floor = (4e8 * noise).max(least_share * baseline).min(1e-9 * baseline);
         let relative = |excess: f64| match excess / (best + floor) {

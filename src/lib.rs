@@ -27,27 +27,20 @@
 //! | [`online`] | The state behind `partial_fit` |
 //! | `python` | The binding, behind the Cargo feature of that name |
 
-pub mod cholesky;
+pub mod base;
 pub mod data;
-pub mod descent;
-pub mod error;
 pub mod gauge;
-pub mod gram;
+pub mod hessian;
 pub mod linalg;
-pub mod loss;
 pub mod objective;
 pub mod online;
-pub mod parallel;
 pub mod pass;
-pub mod penalty;
-pub mod precondition;
 pub mod predict;
+pub mod problem;
 #[cfg(feature = "python")]
 mod python;
-pub mod random;
 pub mod settings;
-pub mod simd;
-pub mod theta;
+pub mod solve;
 
 #[cfg(test)]
 mod tests;

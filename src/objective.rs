@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
+use crate::base::error::{Error, Result, has_room};
+use crate::base::parallel::Team;
+use crate::base::theta::Theta;
 use crate::data::Centre;
-use crate::error::{Error, Result, has_room};
-use crate::loss::Loss;
-use crate::parallel::Team;
-use crate::pass::{Census, Curvature, Evaluate, Moments, Origin, Source, TakeCensus, Trial};
-use crate::penalty::{Nonzeros, Penalty, Ridge};
+use crate::pass::{Curvature, Evaluate, MeasureShape, Moments, Origin, Shape, Source, Trial};
+use crate::problem::loss::Loss;
+use crate::problem::penalty::{Nonzeros, Penalty, Ridge};
 use crate::settings::Settings;
-use crate::theta::Theta;
 
 pub struct Objective<'a> {
     pub source: Source<'a>,
     pub team: &'a Team<'a>,
-    pub census: Census,
+    pub shape: Shape,
     pub loss: Loss,
     pub penalty: Penalty,
     pub origin: Arc<Origin>,
@@ -52,26 +52,26 @@ pub fn check_model_size(outputs: usize, columns: usize, vectors: f64) -> Result<
 impl<'a> Objective<'a> {
     /// With `centred`, and an intercept to absorb the shift, the origin is a typical row.
     pub fn new(source: Source<'a>, team: &'a Team<'a>, settings: &Settings, centred: bool) -> Result<Self> {
-        let census = source.run(&TakeCensus { with_sample: centred }, team)?;
-        if census.counted_rows == 0 {
+        let shape = source.run(&MeasureShape { with_sample: centred }, team)?;
+        if shape.counted_rows == 0 {
             return Err(Error::Invalid("every sample_weight is zero, so there are no rows to fit".into()));
         }
-        if !(1e-100..1e100).contains(&census.weight) {
-            let weight = census.weight;
+        if !(1e-100..1e100).contains(&shape.weight) {
+            let weight = shape.weight;
             return Err(Error::Invalid(format!(
                 "sample_weight adds up to {weight:e}: rescale it to between 1e-100 and 1e100"
             )));
         }
-        check_model_size(settings.loss.outputs(), census.columns, if centred { 40.0 } else { 8.0 })?;
+        check_model_size(settings.loss.outputs(), shape.columns, if centred { 40.0 } else { 8.0 })?;
         let origin =
-            if centred && settings.fit_intercept { typical_origin(&census, settings.loss) } else { Origin::zero() };
+            if centred && settings.fit_intercept { typical_origin(&shape, settings.loss) } else { Origin::zero() };
         let penalty = Penalty { l1: settings.l1, ridge: Ridge::Uniform(settings.l2.unwrap_or(0.0)) };
         let (loss, fit_intercept) = (settings.loss, settings.fit_intercept);
-        Ok(Self { source, team, census, loss, penalty, origin: Arc::new(origin), fit_intercept, nonzeros: vec![] })
+        Ok(Self { source, team, shape, loss, penalty, origin: Arc::new(origin), fit_intercept, nonzeros: vec![] })
     }
 
     pub fn zero(&self) -> Theta {
-        Theta::zeros(self.loss.outputs(), self.census.columns)
+        Theta::zeros(self.loss.outputs(), self.shape.columns)
     }
 
     pub fn trial(&self, theta: Theta) -> Trial {
@@ -90,27 +90,24 @@ impl<'a> Objective<'a> {
     pub fn run(&self, pass: Evaluate) -> Result<Point> {
         let sums = self.source.run(&pass, self.team)?;
         let (theta, mut gradient) = (pass.trial.theta, sums.gradient);
-        gradient.scale(1.0 / self.census.weight);
+        gradient.scale(1.0 / self.shape.weight);
         self.penalty.add_gradient(&theta, &mut gradient);
         if !self.fit_intercept {
             (0..theta.outputs()).for_each(|k| *gradient.intercept_mut(k) = 0.0);
         }
-        let value = sums.loss / self.census.weight + self.penalty.value(&theta);
+        let value = sums.loss / self.shape.weight + self.penalty.value(&theta);
         Ok(Point { theta, value, gradient, moments: sums.moments, nonzero_weight: sums.nonzero_weight })
     }
 }
 
-fn typical_origin(census: &Census, loss: Loss) -> Origin {
-    let mut centre = vec![0.0; census.columns];
-    for typical in &census.sample.columns {
+fn typical_origin(shape: &Shape, loss: Loss) -> Origin {
+    let mut centre = vec![0.0; shape.columns];
+    for typical in &shape.sample.columns {
         // Centring sparse rows means copying them, so it is kept for columns that would lose digits without it.
         let is_far_out = typical.deviation > 0.0 && typical.median.abs() > 100.0 * typical.deviation;
-        if !census.sparse || is_far_out {
+        if !shape.sparse || is_far_out {
             centre[typical.column] = typical.median;
         }
     }
-    Origin {
-        centre: Centre::new(&centre),
-        target: if loss.is_regression() { census.sample.median_target } else { 0.0 },
-    }
+    Origin { centre: Centre::new(&centre), target: if loss.is_regression() { shape.sample.median_target } else { 0.0 } }
 }

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Team;
+use crate::base::simd::{self, dispatch};
+use crate::base::theta::Theta;
 use crate::data::{Centre, ColumnSums, Matrix, Pick, Reading, Scratch, Tile, runs};
-use crate::error::{Error, Result};
-use crate::loss::{self, Locals};
-use crate::parallel::Team;
 use crate::pass::{TILE_VALUES, for_each_tile};
-use crate::simd::{self, dispatch};
-use crate::theta::Theta;
+use crate::problem::loss::{self, Terms};
 
 /// Rows of a column that are read at once: enough for memory to reach its pace.
 const COLUMN_RUN: usize = 2048;
@@ -61,18 +61,18 @@ struct Job<'a> {
 type MarginsOf<'a> = &'a mut dyn FnMut(usize, &mut [f64]);
 
 #[derive(Default)]
-struct Room {
+struct Workspace {
     margins: Vec<f64>,
-    locals: Locals,
+    locals: Terms,
 }
 
 impl Job<'_> {
     fn predict_run(&self, start: usize, out: &mut [f64]) -> Result<()> {
         let (Self { x, theta, team, .. }, width) = (*self, self.output.width(self.theta.outputs()));
-        let (run, mut room) = (start..start + out.len() / width, Room::default());
+        let (run, mut workspace) = (start..start + out.len() / width, Workspace::default());
         let mut finish = |rows: Range<usize>, margins_of: MarginsOf| {
             let out = &mut out[(rows.start - start) * width..][..rows.len() * width];
-            self.finish(rows, margins_of, &mut room, out)
+            self.finish(rows, margins_of, &mut workspace, out)
         };
         let Some(columns) = x.by_column() else {
             let (origin, tile_rows) = (Centre::origin(), x.rows_holding(TILE_VALUES));
@@ -94,23 +94,29 @@ impl Job<'_> {
     }
 
     /// Turns the margins of `rows` into their part of the result.
-    fn finish(&self, rows: Range<usize>, margins_of: MarginsOf, room: &mut Room, out: &mut [f64]) -> Result<()> {
+    fn finish(
+        &self,
+        rows: Range<usize>,
+        margins_of: MarginsOf,
+        workspace: &mut Workspace,
+        out: &mut [f64],
+    ) -> Result<()> {
         let (count, outputs, output) = (rows.len(), self.theta.outputs(), self.output);
         let is_direct = output == Output::Margins && outputs == 1;
         // Two classes have one margin, which stands against a margin of zero.
         let zeros = if outputs == 1 { count } else { 0 };
         if !is_direct {
-            room.margins.clear();
-            room.margins.resize(zeros + outputs * count, 0.0);
+            workspace.margins.clear();
+            workspace.margins.resize(zeros + outputs * count, 0.0);
         }
-        let margins = if is_direct { &mut *out } else { &mut room.margins[zeros..] };
+        let margins = if is_direct { &mut *out } else { &mut workspace.margins[zeros..] };
         margins.chunks_exact_mut(count).enumerate().for_each(|(k, margins)| margins_of(k, margins));
         if !simd::sum(margins).is_finite() {
             self.x.check_finite(0..rows.end)?;
             self.recover_overflow(rows, margins)?;
         }
         if !is_direct {
-            let Room { margins, locals } = room;
+            let Workspace { margins, locals } = workspace;
             dispatch!(_ => match output {
                 Output::Margins => {
                     out.iter_mut().enumerate().for_each(|(at, out)| *out = margins[at % outputs * count + at / outputs])

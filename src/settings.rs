@@ -1,6 +1,6 @@
 //! What the user asked for. The Python layer has checked each value and refused the combinations that make no sense.
 
-use crate::loss::Loss;
+use crate::problem::loss::Loss;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {

@@ -1,17 +1,17 @@
 //! Every kernel, at every SIMD level that this CPU has, against the scalar build. `tests/` checks the answers.
 
+use crate::base::parallel::Team;
+use crate::base::random::hash;
+use crate::base::simd::tests::assert_levels_agree;
 use crate::data::{Block, Csr, Dense, Indices, Matrix, Storage, Values};
-use crate::descent::fit;
-use crate::loss::Loss;
+use crate::hessian::Plan;
 use crate::objective::Objective;
 use crate::online::Model;
-use crate::parallel::Team;
 use crate::pass::{Detail, Source};
-use crate::precondition::Plan;
 use crate::predict::{Output, predict};
-use crate::random::hash;
+use crate::problem::loss::Loss;
 use crate::settings::{FixedRate, Method, Settings};
-use crate::simd::tests::assert_levels_agree;
+use crate::solve::fit;
 
 const METHODS: [Method; 4] =
     [Method::Batch, Method::Stochastic, Method::Minibatch { size: 5 }, Method::Minibatch { size: 40 }];
@@ -112,5 +112,5 @@ fn ridge_keeps_a_matrix_of_the_rows_where_the_columns_are_too_many() {
     let x = Matrix::new(rows, columns, Storage::Sparse(empty)).unwrap();
     let (block, settings) = (Block::new(&x, &y, None).unwrap(), Settings { l2: Some(0.1), ..Settings::default() });
     let objective = Objective::new(Source::Memory(&block), &team, &settings, true).unwrap();
-    assert_eq!(Plan::matrix(&objective, None).map(|plan| plan.curvature.detail), Some(Detail::Rows));
+    assert_eq!(Plan::matrix(&objective, None).map(|plan| plan.curvature.detail), Some(Detail::RowSpace));
 }

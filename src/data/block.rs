@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{Matrix, Pick, Values};
-use crate::error::{Error, Result};
-use crate::simd;
+use crate::base::error::{Error, Result};
+use crate::base::simd;
 
 pub struct Block<'a> {
     pub x: &'a Matrix<'a>,

@@ -4,7 +4,7 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use super::{Pick, Values};
-use crate::simd::{self, Buffer, Cpu, LANES, SimdBase, SimdFloat, dispatch};
+use crate::base::simd::{self, Buffer, Cpu, LANES, SimdBase, SimdFloat, dispatch};
 
 /// Memory serves several streams faster than one.
 const STREAMS: usize = 4;

@@ -2,8 +2,8 @@
 
 use super::values::{Number, typed};
 use super::{DenseTile, Pick, Reading, Scratch, Values};
-use crate::error::{Error, Result};
-use crate::simd::{self, Cpu, LANES, SimdBase, Tail, dispatch};
+use crate::base::error::{Error, Result};
+use crate::base::simd::{self, Cpu, LANES, SimdBase, Tail, dispatch};
 
 pub enum Dense<'a> {
     /// C order. Row `i` starts at `i * stride`.

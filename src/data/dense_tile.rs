@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::tile::digest_term;
+use crate::base::simd::{self, Cpu, LANES, Lanes, SimdBase, SimdFloat, Tail, dispatch};
 use crate::linalg::MatRef;
-use crate::simd::{self, Cpu, LANES, Lanes, SimdBase, SimdFloat, Tail, dispatch};
 
 /// In values. Enough to keep memory busy while a tile's second kernel runs.
 const PREFETCH_DISTANCE: usize = 768;

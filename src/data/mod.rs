@@ -24,8 +24,8 @@ pub use sparse::{Csr, Indices};
 pub use tile::{SparseRow, SparseTile, Tile};
 pub use values::{Number, Values};
 
-use crate::error::{Error, Result};
-use crate::simd::{self, Buffer};
+use crate::base::error::{Error, Result};
+use crate::base::simd::{self, Buffer};
 
 pub struct Matrix<'a> {
     rows: usize,

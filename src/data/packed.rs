@@ -1,8 +1,8 @@
 //! Rows that own their memory, so that they can be prepared on one side of a pipeline and used on the other.
 
 use super::{DenseTile, Matrix, Pick, Reading, Scratch, Tile};
-use crate::error::Result;
-use crate::simd::{self, dispatch};
+use crate::base::error::Result;
+use crate::base::simd::{self, dispatch};
 
 /// Rows that were copied out of a matrix, dense ones into whole, zero-padded vectors.
 #[derive(Default)]

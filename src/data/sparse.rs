@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{Pick, Reading, SparseTile, Values};
-use crate::error::{Error, Result};
-use crate::simd::{self, dispatch};
+use crate::base::error::{Error, Result};
+use crate::base::simd::{self, dispatch};
 
 #[derive(Clone, Copy)]
 pub enum Indices<'a> {
@@ -55,20 +55,20 @@ pub struct Csr<'a> {
 #[derive(Default)]
 pub(super) struct Scratch {
     /// The rows of the last tile, if they were copied.
-    pub rows: Rows,
-    untidy: Rows,
+    pub rows: CopiedRows,
+    untidy: CopiedRows,
     /// For each column, one more than its place in the row being tidied, or zero.
     places: Vec<u32>,
 }
 
 #[derive(Default)]
-pub struct Rows {
+pub struct CopiedRows {
     pub starts: Vec<usize>,
     pub indices: Vec<u32>,
     pub values: Vec<f64>,
 }
 
-impl Rows {
+impl CopiedRows {
     pub fn clear(&mut self) {
         self.starts.clear();
         self.starts.push(0);
@@ -153,7 +153,7 @@ impl Csr<'_> {
     }
 
     /// Borrows the indices and values of consecutive rows if they have the tile's types, and copies the rest.
-    fn borrow_run(&self, run: &Range<usize>, copied: &mut Rows) -> Result<Borrowed<'_>> {
+    fn borrow_run(&self, run: &Range<usize>, copied: &mut CopiedRows) -> Result<Borrowed<'_>> {
         copied.clear();
         let mut entries = 0..0;
         for row in run.clone() {
@@ -175,7 +175,7 @@ impl Csr<'_> {
         Ok(borrowed)
     }
 
-    fn copy_rows(&self, pick: &Pick, copied: &mut Rows) -> Result<()> {
+    fn copy_rows(&self, pick: &Pick, copied: &mut CopiedRows) -> Result<()> {
         const AHEAD: usize = 8;
         let spans = (0..pick.count()).map(|position| self.span(pick.row(position))).collect::<Result<Vec<_>>>()?;
         copied.clear();
@@ -213,7 +213,7 @@ fn is_strictly_sorted(tile: SparseTile) -> bool {
 }
 
 /// Copies the rows with duplicates added up and the centre subtracted.
-fn tidy(tile: SparseTile, reading: Reading, places: &mut [u32], out: &mut Rows) {
+fn tidy(tile: SparseTile, reading: Reading, places: &mut [u32], out: &mut CopiedRows) {
     out.clear();
     for i in 0..tile.rows() {
         let start = out.indices.len();

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::{Centre, DenseTile};
+use crate::base::simd::{self, Cpu, dispatch};
+use crate::base::theta::Theta;
 use crate::linalg::{self, MatMut, MatRef};
-use crate::simd::{self, Cpu, dispatch};
-use crate::theta::Theta;
 
 #[derive(Clone, Copy)]
 pub enum Tile<'a> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Pick;
-use crate::simd::{self, Cpu, LANES, Lanes};
+use crate::base::simd::{self, Cpu, LANES, Lanes};
 
 #[derive(Clone, Copy)]
 pub enum Values<'a> {

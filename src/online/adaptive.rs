@@ -6,14 +6,14 @@
 
 use super::desk::{Desk, Gains, rate};
 use super::{Field, Lesson, Tally, count_nonzeros};
+use crate::base::error::Result;
+use crate::base::simd::{self, Cpu, LANES, dispatch};
+use crate::base::theta::Theta;
 use crate::data::Tile;
-use crate::error::Result;
 use crate::gauge::Gauge;
-use crate::loss::{Locals, Loss};
 use crate::objective::Objective;
-use crate::penalty::Nonzeros;
-use crate::simd::{self, Cpu, LANES, dispatch};
-use crate::theta::Theta;
+use crate::problem::loss::{Loss, Terms};
+use crate::problem::penalty::Nonzeros;
 
 #[derive(Clone)]
 pub struct Adaptive {
@@ -56,7 +56,7 @@ struct Room {
     values: Vec<f64>,
     /// The learners are scored as three rows with one target.
     margins: Vec<f64>,
-    terms: Locals,
+    terms: Terms,
 }
 
 impl Adaptive {
@@ -71,7 +71,7 @@ impl Adaptive {
     }
 
     pub fn after(theta: Theta, objective: &Objective, gauge: &Gauge, tally: &Tally) -> Self {
-        let (weight, columns) = (objective.census.weight, theta.columns());
+        let (weight, columns) = (objective.shape.weight, theta.columns());
         let remembered_rows = tally.rows * weight / tally.weight;
         let column_of = |values: &Nonzeros| Column {
             values: Nonzeros { weight: values.weight / weight * tally.rows, ..*values },

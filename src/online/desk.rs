@@ -1,7 +1,7 @@
 //! The columns of the row being learned, eight to a vector, and the arithmetic of [`super::adaptive`]'s step on them.
 
 use super::Lesson;
-use crate::simd::{self, Cpu, LANES, Lanes, Select, SimdBase, SimdFloat, SimdMask, exp_of_negative, load, splat};
+use crate::base::simd::{self, Cpu, LANES, Lanes, Select, SimdBase, SimdFloat, SimdMask, exp_of_negative, load, splat};
 
 /// A column that is this seldom zero is centred, so that a timestamp does not act as a second intercept.
 const NEARLY_ALWAYS: f64 = 0.9;

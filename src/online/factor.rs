@@ -1,12 +1,12 @@
 //! A curvature matrix plus a diagonal prior, kept as `L D L'` so that adding a row or solving costs `columns^2`.
 
 use super::Field;
-use crate::cholesky::{self, Diagonal};
-use crate::error::Result;
-use crate::gram::{Gram, Precision};
+use crate::base::error::Result;
+use crate::base::parallel::Team;
+use crate::base::simd::{self, Buffer, Cpu, LANES, SimdBase, SimdFloat, Tail, dispatch};
+use crate::linalg::cholesky::{self, Diagonal};
+use crate::linalg::gram::{Gram, Precision};
 use crate::linalg::{self, Mat, MatMut, MatRef};
-use crate::parallel::Team;
-use crate::simd::{self, Buffer, Cpu, LANES, SimdBase, SimdFloat, Tail, dispatch};
 
 /// A column with less than this on the diagonal has not moved yet.
 const NOTHING: f64 = 1e-305;

@@ -1,13 +1,13 @@
 //! What the matrix step knows of the rows so far, and how one more row or a whole block joins them.
 
 use super::factor::Factor;
+use crate::base::error::Result;
+use crate::base::parallel::Team;
+use crate::base::simd::{self, Buffer, Cpu, SimdBase, SimdFloat, dispatch};
+use crate::base::theta::Theta;
 use crate::data::{Block, Centre, Pick, Reading, Scratch};
-use crate::error::Result;
-use crate::loss::Loss;
-use crate::parallel::Team;
 use crate::pass::{Curvature, Detail, Evaluate, Origin, Source, Trial};
-use crate::simd::{self, Buffer, Cpu, SimdBase, SimdFloat, dispatch};
-use crate::theta::Theta;
+use crate::problem::loss::Loss;
 
 /// What one output remembers of the rows, each weighted by its curvature. The vectors are padded.
 #[derive(Clone)]

@@ -11,19 +11,19 @@ use std::ops::Range;
 
 pub use state::{Field, Kind};
 
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Team;
+use crate::base::simd::{self, LANES, dispatch};
+use crate::base::theta::Theta;
 use crate::data::{Block, Centre, Reading, Scratch, Tile};
-use crate::descent::Fitted;
-use crate::descent::textbook::Rule;
-use crate::error::{Error, Result};
-use crate::loss::Loss;
+use crate::hessian::is_narrow;
 use crate::objective::{Objective, check_model_size};
-use crate::parallel::Team;
 use crate::pass::{Detail, Source, TILE_VALUES, for_each_tile};
-use crate::penalty::{Nonzeros, Ridge};
-use crate::precondition::is_narrow;
+use crate::problem::loss::Loss;
+use crate::problem::penalty::{Nonzeros, Ridge};
 use crate::settings::{FixedRate, Settings};
-use crate::simd::{self, LANES, dispatch};
-use crate::theta::Theta;
+use crate::solve::Fitted;
+use crate::solve::textbook::Rule;
 use adaptive::Adaptive;
 use newton::Newton;
 
@@ -190,7 +190,7 @@ impl Model {
     /// A model that carries on from a fit, with the weight of its rows.
     pub fn after(fitted: Fitted, settings: &Settings) -> Self {
         let Fitted { theta, objective, gauge, updates, loss_curve, .. } = fitted;
-        let (rows, remembered_weight) = (objective.census.counted_rows as f64, objective.census.weight);
+        let (rows, remembered_weight) = (objective.shape.counted_rows as f64, objective.shape.weight);
         let kept = retention(settings.half_life);
         let remembered_rows = if kept < 1.0 { (1.0 - kept.powf(rows)) / (1.0 - kept) } else { rows };
         let weight =

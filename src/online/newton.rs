@@ -10,16 +10,16 @@
 use super::factor::Factor;
 use super::memory::{Memory, Step, Totals};
 use super::{Field, Lesson, Tally, count_nonzeros};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Team;
+use crate::base::simd::{self, Buffer, Cpu, SimdBase, dispatch};
+use crate::base::theta::Theta;
 use crate::gauge::Gauge;
-use crate::gram::{Gram, Precision, SLAB_ROWS};
-use crate::loss::{Locals, Loss};
+use crate::hessian::KeptRows;
+use crate::linalg::gram::{Gram, Precision, SLAB_ROWS};
 use crate::objective::Objective;
-use crate::parallel::Team;
-use crate::penalty::Nonzeros;
-use crate::precondition::KeptRows;
-use crate::simd::{self, Buffer, Cpu, SimdBase, dispatch};
-use crate::theta::Theta;
+use crate::problem::loss::{Loss, Terms};
+use crate::problem::penalty::Nonzeros;
 
 /// The prior holds each standardised coefficient with the weight of this many rows. It does not fade, which keeps
 /// calendar columns tame when a short memory makes them collinear. A whole row would cost accuracy on correlated ones.
@@ -76,7 +76,7 @@ impl Newton {
     }
 
     pub fn after(theta: Theta, objective: &Objective, gauge: &Gauge, tally: &Tally) -> Self {
-        let (columns, weight) = (theta.columns(), objective.census.weight);
+        let (columns, weight) = (theta.columns(), objective.shape.weight);
         let padded = |value: &dyn Fn(usize) -> f64| {
             let mut vector = simd::zeros(simd::padded(columns));
             (0..columns).for_each(|j| vector[j] = value(j));
@@ -211,7 +211,7 @@ impl Newton {
             *margin = memory.margin(cpu, x, &draft.coef, &mut draft.deviation);
         }
         if loss == Loss::HalfSquared {
-            let unaided = crate::loss::half_squared(target, margins[0] - room.drafts[0].drift);
+            let unaided = crate::problem::loss::half_squared(target, margins[0] - room.drafts[0].drift);
             tally.record_loss(weight * unaided.value, weight, retention);
         } else {
             loss.at_rows(&[target], margins, &mut room.terms);
@@ -305,7 +305,7 @@ struct Room {
     row: Buffer,
     prior: Buffer,
     margins: Vec<f64>,
-    terms: Locals,
+    terms: Terms,
     gram: Gram,
 }
 
@@ -318,7 +318,7 @@ impl Room {
             row: zeros(),
             prior: zeros(),
             margins: vec![0.0; outputs],
-            terms: Locals::default(),
+            terms: Terms::default(),
             gram: Gram::new(Precision::Double),
         }
     }

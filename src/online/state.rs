@@ -2,8 +2,8 @@
 //! change here is a change of that format.
 
 use super::{Learner, Model};
-use crate::error::{Error, Result};
-use crate::theta::Theta;
+use crate::base::error::{Error, Result};
+use crate::base::theta::Theta;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

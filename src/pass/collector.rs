@@ -2,12 +2,12 @@
 
 use super::curvature::{BUCKETS, Curvature, Detail, Moments, work_by_entry};
 use super::{Linearised, Shard};
+use crate::base::error::Result;
+use crate::base::parallel::Team;
+use crate::base::random::hash;
+use crate::base::simd::{self, Buffer, Cpu, dispatch};
 use crate::data::{Packed, SparseTile, Tile};
-use crate::error::Result;
-use crate::gram::{Gram, Precision, SLAB_ROWS, Triangle};
-use crate::parallel::Team;
-use crate::random::hash;
-use crate::simd::{self, Buffer, Cpu, dispatch};
+use crate::linalg::gram::{Gram, Precision, SLAB_ROWS, Triangle};
 
 pub(super) struct Collector<'a> {
     request: &'a Curvature,
@@ -48,11 +48,11 @@ impl<'a> Collector<'a> {
             selected.iter().enumerate().for_each(|(place, &j)| places[j as usize] = place as u32);
         }
         let (panel_rows, side) = match detail {
-            Detail::Diagonal | Detail::Rows => (0, 0),
+            Detail::Diagonal | Detail::RowSpace => (0, 0),
             Detail::Exact => (SLAB_ROWS.min(rows), columns + 1 + usize::from(with_targets)),
             Detail::Sketch { .. } => (BUCKETS, columns + 1),
         };
-        let kept = if detail == Detail::Rows { rows.min(columns) * simd::padded(columns + 1) } else { 0 };
+        let kept = if detail == Detail::RowSpace { rows.min(columns) * simd::padded(columns + 1) } else { 0 };
         let new_part = |_| {
             let (first, second) = (vec![0.0; simd::padded(columns)], vec![0.0; simd::padded(columns)]);
             let moments =
@@ -113,7 +113,7 @@ impl<'a> Collector<'a> {
                     }
                     (Detail::Exact, _) => part.add_to_panel(cpu, tile, roots, &rows_seen.targets),
                     (Detail::Sketch { .. }, _) => part.add_to_buckets(cpu, first_row, tile, roots),
-                    (Detail::Rows, _) => part.keep_rows(cpu, tile, roots),
+                    (Detail::RowSpace, _) => part.keep_rows(cpu, tile, roots),
                 }
             });
         }

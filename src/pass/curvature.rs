@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::Sharding;
+use crate::base::simd;
+use crate::base::theta::Theta;
 use crate::data::Matrix;
-use crate::gram::{Precision, SLAB_ROWS, Triangle};
-use crate::simd;
-use crate::theta::Theta;
+use crate::linalg::gram::{Precision, SLAB_ROWS, Triangle};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Detail {
@@ -18,7 +18,7 @@ pub enum Detail {
     /// cannot miss a rare category.
     Sketch { rows_per_bucket: usize },
     /// The scaled rows themselves, where they are fewer than the columns.
-    Rows,
+    RowSpace,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -84,7 +84,7 @@ impl Curvature {
         match self.detail {
             Detail::Diagonal => Sharding::contiguous(x, 2.0 * work, 3 * theta.values().len()),
             // Joining the shards' rows would take as long as copying them.
-            Detail::Rows => Sharding::contiguous(x, 0.0, 1),
+            Detail::RowSpace => Sharding::contiguous(x, 0.0, 1),
             Detail::Exact => Sharding::contiguous(x, work + (matrices * rows) as f64 * per_row, squares),
             Detail::Sketch { rows_per_bucket } => {
                 // Each hand of rows gets buckets of its own.

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::collector::Collector;
 use super::curvature::{Curvature, Moments};
 use super::{Additive, Pass, Shard, Sharding, TILE_VALUES};
+use crate::base::error::{Error, Result};
+use crate::base::simd::{self, Cpu, dispatch};
+use crate::base::theta::Theta;
 use crate::data::{Block, Centre, Matrix, Pick, Reading, Tile, Values};
-use crate::error::{Error, Result};
-use crate::loss::{Locals, Loss};
-use crate::simd::{self, Cpu, dispatch};
-use crate::theta::Theta;
+use crate::problem::loss::{Loss, Terms};
 
 /// A typical row and target. Solvers work with `x - centre` and `y - target`, which only moves the intercept.
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ pub struct Linearised {
     pub targets: Vec<f64>,
     pub weights: Vec<f64>,
     pub margins: Vec<f64>,
-    pub terms: Locals,
+    pub terms: Terms,
 }
 
 impl Linearised {
@@ -111,7 +111,7 @@ impl Linearised {
 
 /// A weightless row adds nothing, even where its loss has overflowed.
 #[inline(always)]
-pub fn weigh(terms: &mut Locals, weights: &[f64]) {
+pub fn weigh(terms: &mut Terms, weights: &[f64]) {
     for terms in [&mut terms.values, &mut terms.slopes, &mut terms.curvatures] {
         for terms in terms.chunks_exact_mut(weights.len()) {
             for (term, &weight) in terms.iter_mut().zip(weights) {

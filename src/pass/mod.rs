@@ -2,14 +2,14 @@
 //!
 //! Threads, blocks read from disk and Dask partitions are three ways to run the same [`Pass`].
 
-mod census;
+mod checksum;
 mod collector;
 mod curvature;
 mod evaluate;
-mod fingerprint;
 mod probe;
 mod residuals;
 mod row_norms;
+mod shape;
 mod source;
 mod spreads;
 
@@ -18,19 +18,19 @@ use std::ops::Range;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use census::{Census, TakeCensus, Typical};
+pub use checksum::Checksums;
 pub use curvature::{Curvature, Detail, Moments, work_by_entry};
 pub use evaluate::{Evaluate, Linearised, Origin, Trial, weigh};
-pub use fingerprint::Witness;
 pub use probe::Probe;
 pub use residuals::ResidualSizes;
 pub use row_norms::RowNorms;
+pub use shape::{MeasureShape, Shape, Typical};
 pub use source::{Blocks, Source, Workers, add_answers, answer};
 pub use spreads::Spreads;
 
+use crate::base::error::Result;
+use crate::base::parallel::Team;
 use crate::data::{Block, Matrix, Pick, Reading, Scratch, Tile, runs};
-use crate::error::Result;
-use crate::parallel::Team;
 
 /// The size of a tile that stays in the L1 cache while the next one arrives.
 pub const TILE_VALUES: usize = 1536;

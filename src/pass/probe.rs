@@ -4,13 +4,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Additive, Linearised, Pass, Shard, Sharding, Trial};
+use crate::base::error::Result;
+use crate::base::parallel::Team;
+use crate::base::simd::{self, dispatch};
 use crate::data::{Matrix, Packed, Pick, Reading};
-use crate::error::Result;
-use crate::gram::{Gram, Precision, SLAB_ROWS, Triangle};
+use crate::linalg::gram::{Gram, Precision, SLAB_ROWS, Triangle};
 use crate::linalg::{MatMut, MatRef};
-use crate::loss::Loss;
-use crate::parallel::Team;
-use crate::simd::{self, dispatch};
+use crate::problem::loss::Loss;
 
 #[derive(Serialize, Deserialize)]
 pub struct Probe {

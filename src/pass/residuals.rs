@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Additive, Linearised, Pass, Shard, Sharding, TILE_VALUES, Trial};
+use crate::base::error::Result;
+use crate::base::simd::dispatch;
 use crate::data::{Matrix, Pick, Reading};
-use crate::error::Result;
-use crate::simd::dispatch;
 
 /// The leading bits of a float are a logarithmic bin: 256 to each doubling, for 4 doublings either side of the guess.
 const DROPPED_BITS: u32 = 52 - 8;

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Additive, Pass, Shard, TILE_VALUES};
+use crate::base::error::Result;
+use crate::base::simd::dispatch;
 use crate::data::{Centre, Reading};
-use crate::error::Result;
-use crate::simd::dispatch;
 
 #[derive(Serialize, Deserialize)]
 pub struct RowNorms {

@@ -3,10 +3,10 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Additive, Evaluate, Pass, Probe, ResidualSizes, RowNorms, Spreads, TakeCensus, over_block};
+use super::{Additive, Evaluate, MeasureShape, Pass, Probe, ResidualSizes, RowNorms, Spreads, over_block};
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Team;
 use crate::data::Block;
-use crate::error::{Error, Result};
-use crate::parallel::Team;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -60,7 +60,7 @@ impl Source<'_> {
 /// Evaluates `$body` with `$P` naming the pass whose tag is `$tag`.
 macro_rules! with_pass {
     ($tag:expr, $P:ident => $body:expr) => {
-        with_pass!($tag, $P => $body, TakeCensus Evaluate Probe ResidualSizes RowNorms Spreads)
+        with_pass!($tag, $P => $body, MeasureShape Evaluate Probe ResidualSizes RowNorms Spreads)
     };
     ($tag:expr, $P:ident => $body:expr, $($pass:ident)*) => {
         match $tag {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Additive, Origin, Pass, Shard, TILE_VALUES};
+use crate::base::error::Result;
+use crate::base::simd::{self, dispatch};
+use crate::base::theta::Theta;
 use crate::data::{Pick, Reading};
-use crate::error::Result;
-use crate::simd::{self, dispatch};
-use crate::theta::Theta;
 
 #[derive(Serialize, Deserialize)]
 pub struct Spreads {

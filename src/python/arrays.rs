@@ -7,8 +7,8 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use crate::base::error::Result;
 use crate::data::{Block, Csr, Dense, Indices, Matrix, Storage, Values};
-use crate::error::Result;
 
 /// An array in this machine's byte order. Subclasses such as masked arrays mean more than their memory says.
 #[derive(Clone, Copy)]

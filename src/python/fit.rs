@@ -10,13 +10,13 @@ use super::arrays::{Rows, floats, unconverted, with_block};
 use super::model::Model;
 use super::settings::Settings;
 use super::{attached, detached};
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Team;
+use crate::base::theta::Theta;
 use crate::data::{Block, check_weights};
-use crate::descent::{self, Ending, Epoch};
-use crate::error::{Error, Result};
 use crate::online;
-use crate::parallel::Team;
-use crate::pass::{self, Blocks, Source, Witness, Workers};
-use crate::theta::Theta;
+use crate::pass::{self, Blocks, Checksums, Source, Workers};
+use crate::solve::{self, Ending, Epoch};
 
 type Outcome = (Model, Vec<f64>, Option<f64>, &'static str);
 
@@ -47,7 +47,7 @@ pub fn fit_blocks(
 ) -> PyResult<Outcome> {
     let job = Job::new(settings, start, observer)?;
     detached(py, settings.threads, |team| {
-        job.run(Source::Blocks(&PythonBlocks { open, team, witness: Mutex::default() }), team)
+        job.run(Source::Blocks(&PythonBlocks { open, team, checksums: Mutex::default() }), team)
     })
 }
 
@@ -79,7 +79,7 @@ impl<'a> Job<'a> {
             }
         });
         let settings = &self.settings.core;
-        let fitted = descent::fit(source, team, settings, self.start, observe.as_mut().map(|observe| observe as _))?;
+        let fitted = solve::fit(source, team, settings, self.start, observe.as_mut().map(|observe| observe as _))?;
         let (loss_curve, gap) = (fitted.loss_curve.clone(), fitted.gap);
         let ending = match fitted.ending {
             Ending::Converged => "converged",
@@ -94,19 +94,19 @@ impl<'a> Job<'a> {
 struct PythonBlocks<'a> {
     open: Py<PyAny>,
     team: &'a Team<'a>,
-    witness: Mutex<Witness>,
+    checksums: Mutex<Checksums>,
 }
 
 impl Blocks for PythonBlocks<'_> {
     fn for_each(&self, visit: &mut (dyn FnMut(&Block) -> Result<()> + Send)) -> Result<()> {
-        let witness = &mut *self.witness.lock().expect("passes do not overlap");
+        let checksums = &mut *self.checksums.lock().expect("passes do not overlap");
         Python::attach(|py| {
             for item in self.open.bind(py).call0()?.try_iter()? {
                 let visited = with_block(&item?.extract()?, |block| {
                     py.detach(|| {
-                        let block = block.map_err(|error| error.after_rows(witness.rows()))?;
+                        let block = block.map_err(|error| error.after_rows(checksums.rows()))?;
                         visit(&block)?;
-                        witness.see(&block, self.team)
+                        checksums.see(&block, self.team)
                     })
                 });
                 visited.ok_or_else(unconverted)??;
@@ -114,7 +114,7 @@ impl Blocks for PythonBlocks<'_> {
             }
             Ok::<_, Error>(())
         })?;
-        witness.end_pass()
+        checksums.end_pass()
     }
 }
 

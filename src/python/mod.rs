@@ -12,8 +12,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::error::{Error, Result};
-use crate::parallel::Team;
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Team;
 
 pyo3::import_exception!(gdrs._errors, DivergenceError);
 pyo3::import_exception!(gdrs._errors, TooLargeError);

@@ -10,13 +10,13 @@ use pyo3::sync::MutexExt;
 use super::arrays::{Parts, floats, matrix, unconverted, with_block};
 use super::settings::{Settings, loss};
 use super::{attached, detached};
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Team;
+use crate::base::theta::Theta;
 use crate::data::Block;
-use crate::error::{Error, Result};
-use crate::loss::Loss;
 use crate::online::{self, Kind};
-use crate::parallel::Team;
 use crate::predict::{Output, predict};
-use crate::theta::Theta;
+use crate::problem::loss::Loss;
 
 const KINDS: [(&str, Kind); 3] = [("textbook", Kind::Textbook), ("newton", Kind::Newton), ("adaptive", Kind::Adaptive)];
 /// Less work than this takes some microseconds, and is done without releasing the GIL.

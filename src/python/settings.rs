@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use crate::loss::Loss;
+use crate::problem::loss::Loss;
 use crate::settings::{self, FixedRate, Method};
 
 /// The estimator's parameters, already checked, in the form of `_params.Checked`.

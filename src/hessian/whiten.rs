@@ -1,0 +1,151 @@
+//! Finds a basis `B` in which a curvature matrix `H` is the identity, `B' H B = I`, and the directions that `H` lacks.
+//!
+//! Cholesky does this at once for most data. But `H` holds squares, so directions weaker than about 1e-8 drown in its
+//! rounding. Those are set aside, measured again from the rows, and whitened in a further round.
+
+use std::sync::Arc;
+
+use super::linear_map::LinearMap;
+use crate::base::error::Result;
+use crate::base::parallel::Team;
+use crate::linalg::cholesky;
+use crate::linalg::{Mat, MatRef, product};
+
+/// A direction of standardised columns with a spread under 1e-11 is exact collinearity, and gets no step.
+pub const NULL_ENERGY: f64 = 1e-22;
+/// The weakest direction, beside the strongest, that plain Cholesky is trusted with.
+const TRUSTED: f64 = 1e-10;
+/// The weakest pivot, beside the strongest, that one round of pivoted Cholesky accepts.
+const ROUND: f64 = 1e-9;
+
+pub struct Whitening {
+    pub basis: LinearMap,
+    /// Orthonormal, and orthogonal to `basis`, which makes every step the one of least norm.
+    pub null: Mat<f64>,
+    /// About the least curvature in the span of `basis`.
+    pub weakest: f64,
+}
+
+pub struct Problem<'a> {
+    /// Makes the lower triangle of `H`, of standardised columns.
+    pub matrix: &'a dyn Fn() -> Mat<f64>,
+    /// Whether `matrix` is only a sketch of what `probe` measures.
+    pub sketched: bool,
+    /// For each column, the rounding already in its values, beside its spread. Empty for none.
+    pub noise: Vec<f64>,
+    /// Whether a quick look finds no more than [`NULL_ENERGY`] in any of these directions.
+    pub are_null: &'a dyn Fn(MatRef<f64>) -> Result<bool>,
+    /// Given directions `N`, returns `H N` and `N' H N`, the latter with all its digits.
+    #[allow(clippy::type_complexity)]
+    pub probe: &'a dyn Fn(MatRef<f64>) -> Result<(Mat<f64>, Mat<f64>)>,
+}
+
+impl Problem<'_> {
+    /// The least that plain Cholesky can tell from rounding, where the largest on the diagonal is `top`.
+    pub fn least_curvature(&self, top: f64) -> f64 {
+        top * TRUSTED.max(1e4 * self.noise.iter().map(|noise| noise * noise).sum::<f64>())
+    }
+}
+
+pub fn largest_diagonal(matrix: &Mat<f64>) -> f64 {
+    (0..matrix.nrows()).map(|j| matrix[(j, j)]).fold(0.0, f64::max)
+}
+
+/// `None` if a sketch has lost a direction that the rows have.
+pub fn whiten(problem: Problem, team: &Team) -> Result<Option<Whitening>> {
+    const MOST_PROBES: usize = 10;
+    let matrix = (problem.matrix)();
+    let (size, top) = (matrix.nrows(), largest_diagonal(&matrix));
+    let least = problem.least_curvature(top);
+    if let Some(whitening) = whiten_at_once(matrix, least, team)? {
+        return Ok(Some(whitening));
+    }
+
+    let Problem { matrix, sketched, noise, are_null, probe } = problem;
+    let (mut basis, mut rest) = split(matrix(), least.max(ROUND * top), team)?;
+    for probes in 1..=MOST_PROBES {
+        if rest.ncols() == 0 {
+            break;
+        }
+        normalise(&mut rest, &noise);
+        if probes == 1 && are_null(rest.as_ref())? {
+            break;
+        }
+        let (curved, mut energy) = probe(rest.as_ref())?;
+        let top = largest_diagonal(&energy);
+        if top <= NULL_ENERGY {
+            break;
+        }
+        // Rounding leaves a little of the strong directions in the weak ones.
+        let overlap = product(basis.transpose(), curved.as_ref(), team)?;
+        rest -= product(basis.as_ref(), overlap.as_ref(), team)?;
+        if sketched {
+            let is_real = |j: usize| energy[(j, j)] > NULL_ENERGY.max(4.0 * overlap.col(j).squared_norm_l2());
+            if probes == MOST_PROBES || (0..rest.ncols()).any(is_real) {
+                return Ok(None);
+            }
+            continue;
+        }
+        energy -= product(overlap.transpose(), overlap.as_ref(), team)?;
+        // What is left of a large overlap is not known to many digits.
+        let least = (ROUND * top).max(1e-3 * overlap.squared_norm_l2()).max(NULL_ENERGY);
+        let (found, left) = split(energy, least, team)?;
+        let found = product(rest.as_ref(), found.as_ref(), team)?;
+        basis.resize_with(size, basis.ncols() + found.ncols(), {
+            let known = basis.ncols();
+            move |i, j| found[(i, j - known)]
+        });
+        rest = product(rest.as_ref(), left.as_ref(), team)?;
+        if least == NULL_ENERGY {
+            break;
+        }
+    }
+
+    if rest.ncols() > 0 {
+        let work = size as f64 * (rest.ncols() as f64).powi(2);
+        rest = team.uninterruptible(work, move || rest.qr().compute_thin_Q())?;
+        basis -= product(rest.as_ref(), product(rest.transpose(), basis.as_ref(), team)?.as_ref(), team)?;
+    }
+    Ok(Some(Whitening {
+        weakest: basis.squared_norm_l2().recip(),
+        basis: LinearMap::Matrix(Arc::new(basis)),
+        null: rest,
+    }))
+}
+
+/// By plain Cholesky of a lower triangle, unless a direction curves less than `least`.
+pub fn whiten_at_once(mut matrix: Mat<f64>, least: f64, team: &Team) -> Result<Option<Whitening>> {
+    let weakest =
+        if cholesky::factorise(matrix.as_mut(), team)? { cholesky::weakest_curvature(matrix.as_ref()) } else { 0.0 };
+    let null = Mat::zeros(matrix.nrows(), 0);
+    Ok((weakest > least).then(|| Whitening { basis: LinearMap::Backward(Arc::new(matrix)), null, weakest }))
+}
+
+/// A whitening basis of the directions with a pivot above `least`, and the other directions made conjugate to them.
+fn split(mut matrix: Mat<f64>, least: f64, team: &Team) -> Result<(Mat<f64>, Mat<f64>)> {
+    let size = matrix.nrows();
+    let (order, strong, matrix) = team.uninterruptible((size as f64).powi(3) / 4.0, move || {
+        let (order, rank) = cholesky::factorise_with_pivots(&mut matrix, least);
+        (order, cholesky::inverse_transposed(matrix.submatrix(0, 0, rank, rank)), matrix)
+    })?;
+    let rank = strong.ncols();
+    let explained = product(strong.as_ref(), matrix.submatrix(rank, 0, size - rank, rank).transpose(), team)?;
+    let mut places = vec![0; size];
+    order.iter().enumerate().for_each(|(place, &row)| places[row] = place);
+    let basis = Mat::from_fn(size, rank, |i, j| if places[i] < rank { strong[(places[i], j)] } else { 0.0 });
+    let rest = Mat::from_fn(size, size - rank, |i, j| match places[i] {
+        place if place < rank => -explained[(place, j)],
+        place => f64::from(place == rank + j),
+    });
+    Ok((basis, rest))
+}
+
+/// Scales each direction to unit length, or shorter if the rounding in its columns alone would make it look real.
+fn normalise(directions: &mut Mat<f64>, noise: &[f64]) {
+    for mut direction in directions.col_iter_mut() {
+        let rounding: f64 =
+            noise.iter().zip(direction.as_ref().iter()).map(|(noise, weight)| noise * weight.abs()).sum();
+        let length = direction.norm_l2().max(2.0 * rounding / NULL_ENERGY.sqrt());
+        direction /= length;
+    }
+}

@@ -1,0 +1,7 @@
+//! Dense matrices: products, the Gram matrix `X' X`, and its factor.
+
+pub mod cholesky;
+pub mod gram;
+mod products;
+
+pub use products::*;

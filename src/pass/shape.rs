@@ -1,0 +1,157 @@
+//! The size of the data, and a few typical rows. It reads almost none of `X`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Additive, Pass, Shard, Sharding};
+use crate::base::error::Result;
+use crate::base::simd::{self, Cpu, LANES, Lanes, SimdBase, dispatch};
+use crate::data::{Block, Centre, Matrix, Pick, Reading, Scratch, Tile};
+
+const SAMPLE_ROWS: usize = 15;
+
+#[derive(Serialize, Deserialize)]
+pub struct MeasureShape {
+    pub with_sample: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Shape {
+    pub columns: usize,
+    /// All rows, and those of positive weight.
+    pub rows: usize,
+    pub counted_rows: usize,
+    pub weight: f64,
+    pub entries: usize,
+    pub blocks: usize,
+    /// What one pass costs.
+    pub work: f64,
+    pub sparse: bool,
+    pub sample: Sample,
+}
+
+/// What a few rows, evenly spaced by weight, say of the heaviest block. One wild row cannot move a median.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Sample {
+    weight: f64,
+    pub median_target: f64,
+    /// The columns that the sampled rows store.
+    pub columns: Vec<Typical>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Typical {
+    pub column: usize,
+    pub median: f64,
+    /// The median distance from it, among the values that differ from it. Zero if none does.
+    pub deviation: f64,
+    /// The share of the values that differ from it.
+    pub differing: f32,
+}
+
+impl Pass for MeasureShape {
+    type Sums = Shape;
+    const TAG: u8 = 0;
+
+    fn sharding(&self, x: &Matrix) -> Sharding {
+        Sharding::contiguous(x, 0.0, 1)
+    }
+
+    fn sum(&self, shard: &Shard) -> Result<Shape> {
+        let block @ Block { x, .. } = shard.block;
+        Ok(Shape {
+            columns: x.columns(),
+            rows: x.rows(),
+            counted_rows: block.counted_rows,
+            weight: block.total_weight,
+            entries: x.entries(),
+            blocks: 1,
+            work: x.work(),
+            sparse: x.is_sparse(),
+            sample: if self.with_sample && block.counted_rows > 0 { sample(block)? } else { Sample::default() },
+        })
+    }
+}
+
+impl Additive for Shape {
+    fn add(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.counted_rows += other.counted_rows;
+        self.weight += other.weight;
+        self.entries += other.entries;
+        self.blocks += other.blocks;
+        self.work += other.work;
+        self.sparse |= other.sparse;
+        if other.sample.weight > self.sample.weight {
+            self.sample = other.sample;
+        }
+    }
+}
+
+fn evenly_spaced_rows(block: &Block) -> Vec<usize> {
+    let marks = (0..SAMPLE_ROWS).map(|i| (i as f64 + 0.5) / SAMPLE_ROWS as f64 * block.total_weight);
+    let Some(weights) = block.weights else {
+        return marks.map(|mark| mark as usize).collect();
+    };
+    let (mut row, mut passed) = (0, weights[0]);
+    let reach = |mark| {
+        while (passed < mark || weights[row] == 0.0) && row + 1 < weights.len() {
+            row += 1;
+            passed += weights[row];
+        }
+        row
+    };
+    marks.map(reach).collect()
+}
+
+fn sample(block: &Block) -> Result<Sample> {
+    let (rows, centre, mut scratch) = (evenly_spaced_rows(block), Centre::origin(), Scratch::default());
+    let tile = block.x.tile(Pick::Listed(&rows), Reading::distinct(&centre), &mut scratch)?;
+    let mut columns: Vec<usize> = match tile {
+        Tile::Dense(tile) => (0..tile.columns()).collect(),
+        Tile::Sparse(tile) => tile.indices().iter().map(|&j| j as usize).collect(),
+    };
+    columns.sort_unstable();
+    columns.dedup();
+    // The stored columns, and last the targets.
+    let width = simd::padded(columns.len() + 1);
+    let mut table = vec![0.0; SAMPLE_ROWS * width];
+    for (i, out) in table.chunks_exact_mut(width).enumerate() {
+        match tile {
+            Tile::Dense(tile) => out[..columns.len()].copy_from_slice(tile.stored_row(i)),
+            Tile::Sparse(_) => tile.for_each_entry(i, |j, value| out[columns.partition_point(|&l| l < j)] = value),
+        }
+        out[columns.len()] = block.y[rows[i]];
+    }
+    if !simd::sum(&table).is_finite() {
+        rows.iter().try_for_each(|&row| block.check_finite(row..row + 1))?;
+    }
+    let mut typical = Vec::with_capacity(width);
+    dispatch!(cpu => for line in 0..width / LANES {
+        let mut values = [simd::splat(cpu, 0.0); SAMPLE_ROWS];
+        for i in 0..SAMPLE_ROWS {
+            values[i] = simd::load(cpu, &simd::lines(&table)[i * width / LANES + line]);
+        }
+        describe(values, &mut typical);
+    });
+    let median_target = typical[columns.len()].median;
+    typical.truncate(columns.len());
+    typical.iter_mut().zip(columns).for_each(|(typical, column)| typical.column = column);
+    Ok(Sample { weight: block.total_weight, median_target, columns: typical })
+}
+
+/// Describes the column in each lane.
+#[inline(always)]
+fn describe<C: Cpu>(mut values: [Lanes<C>; SAMPLE_ROWS], out: &mut Vec<Typical>) {
+    simd::sort_lanes(&mut values);
+    let median = values[SAMPLE_ROWS / 2];
+    for value in &mut values {
+        *value = (*value - median).abs();
+    }
+    simd::sort_lanes(&mut values);
+    for lane in 0..LANES {
+        let ties = values.iter().filter(|distance| distance[lane] == 0.0).count();
+        let (deviation, differing) =
+            (values[(ties + SAMPLE_ROWS - 1) / 2][lane], 1.0 - ties as f32 / SAMPLE_ROWS as f32);
+        out.push(Typical { column: 0, median: median[lane], deviation, differing });
+    }
+}

@@ -1,0 +1,4 @@
+//! What is minimised, apart from the rows.
+
+pub mod loss;
+pub mod penalty;

@@ -1,0 +1,131 @@
+//! How small steps meet the preconditioner: by coordinates in which the rows are white, or once for each batch.
+
+use crate::base::error::Result;
+use crate::base::simd;
+use crate::base::theta::Theta;
+use crate::data::{Block, Centre, Packed, Pick, Reading};
+use crate::hessian::{LARGE_BATCH, Preconditioner};
+use crate::linalg::{self, Mat, MatMut};
+use crate::objective::Objective;
+use crate::settings::Method;
+
+/// A move `u` in the frame is a move `B u` of the coefficients, and a row is `B' (x - shift)`.
+pub struct Coordinates<'a> {
+    pub part: &'a Preconditioner,
+    shift: Vec<f64>,
+    axes: Axes,
+}
+
+enum Axes {
+    /// `B` is diagonal, and sparse rows stay sparse.
+    Scaled { factors: Vec<f64>, centre: Centre },
+    /// `B'`, and `-B' shift`, padded.
+    Rotated { basis_by_row: Mat<f64>, offsets: Vec<f64> },
+    /// `B` is the identity, and every step is multiplied by the inverse preconditioner.
+    Plain,
+}
+
+impl<'a> Coordinates<'a> {
+    pub fn new(objective: &Objective, part: &'a Preconditioner, method: Method) -> Result<Self> {
+        let (root_mass, mut shift) = (part.mass.sqrt(), part.mean.clone());
+        let axes = match part.basis.as_ref().filter(|basis| basis.rank() > 0) {
+            Some(_) if matches!(method, Method::Minibatch { size: LARGE_BATCH.. }) => {
+                shift.fill(0.0);
+                Axes::Plain
+            }
+            Some(basis) => {
+                let basis_by_row = basis.matrix(objective.team)?.transpose() * root_mass;
+                let mut offsets = vec![0.0; simd::padded(basis_by_row.nrows())];
+                simd::add_scaled(&mut offsets, -1.0, &linalg::times(basis_by_row.as_ref(), &shift));
+                Axes::Rotated { offsets, basis_by_row }
+            }
+            None => {
+                // Only a column that is nearly always there can be centred without filling the rows.
+                for j in (0..shift.len()).filter(|_| objective.shape.sparse) {
+                    shift[j] *= f64::from(part.mass * shift[j] * shift[j] > 9.0 * part.diagonal[j]);
+                }
+                let centre: Vec<f64> =
+                    shift.iter().enumerate().map(|(j, shift)| objective.origin.centre.at(j) + shift).collect();
+                Axes::Scaled {
+                    factors: part.scale.iter().map(|scale| scale * root_mass).collect(),
+                    centre: Centre::new(&centre),
+                }
+            }
+        };
+        Ok(Self { part, shift, axes })
+    }
+
+    /// Whether the frame knows of the correlations between columns.
+    pub fn is_white(&self) -> bool {
+        !matches!(self.axes, Axes::Scaled { .. })
+    }
+
+    pub fn is_plain(&self) -> bool {
+        matches!(self.axes, Axes::Plain)
+    }
+
+    /// How many values a row becomes, if it is rotated.
+    pub fn rotated_width(&self) -> usize {
+        if let Axes::Rotated { basis_by_row, .. } = &self.axes { basis_by_row.nrows() } else { 0 }
+    }
+
+    /// `B vector`, or with `transposed`, `B' vector`.
+    fn apply(&self, vector: &[f64], transposed: bool) -> Vec<f64> {
+        match &self.axes {
+            Axes::Scaled { factors, .. } => vector.iter().zip(factors).map(|(value, factor)| value * factor).collect(),
+            Axes::Rotated { basis_by_row, .. } if transposed => linalg::times(basis_by_row.as_ref(), vector),
+            Axes::Rotated { basis_by_row, .. } => linalg::times(basis_by_row.transpose(), vector),
+            Axes::Plain => vector.to_vec(),
+        }
+    }
+
+    /// The move in the frame that a gradient of the coefficients and the intercept calls for, at a rate of one.
+    pub fn pull(&self, mut of_coef: Vec<f64>, of_intercept: f64) -> Theta {
+        simd::add_scaled(&mut of_coef, -of_intercept, &self.shift);
+        let mut pull = Theta::new(&self.apply(&of_coef, true), &[of_intercept]);
+        if self.is_plain() {
+            self.part.solve(&pull.clone(), 0, &mut pull);
+        } else {
+            pull.scale(1.0 / self.part.mass);
+        }
+        pull
+    }
+
+    /// A move in the frame, as one of the coefficients and the intercept.
+    pub fn leave(&self, moved: &Theta) -> (Vec<f64>, f64) {
+        let coef = self.apply(moved.coef(0), false);
+        let intercept = moved.intercept(0) - simd::dot(&self.shift, &coef);
+        (coef, intercept)
+    }
+
+    /// Fills `own` with the picked rows, unless the frame is plain. A rotation finds them, centred, in `raw`.
+    pub fn express(
+        &self,
+        block: &Block,
+        pick: &Pick,
+        raw: &Packed,
+        own: &mut Packed,
+        room: &mut Vec<f64>,
+    ) -> Result<()> {
+        match &self.axes {
+            Axes::Scaled { factors, centre } => {
+                own.fill(block.x, pick.clone(), Reading::linear(centre))?;
+                own.scale_columns(factors);
+            }
+            Axes::Rotated { basis_by_row, offsets } => {
+                let rows = own.dense_mut(pick.count(), basis_by_row.nrows());
+                simd::fill_rows(rows, offsets);
+                let out = MatMut::from_column_major_slice_with_stride_mut(
+                    rows,
+                    basis_by_row.nrows(),
+                    pick.count(),
+                    offsets.len(),
+                );
+                let is_triangular = self.part.basis.as_ref().is_some_and(|basis| basis.is_triangular());
+                raw.tile().project(basis_by_row.as_ref(), is_triangular, out, room);
+            }
+            Axes::Plain => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,166 @@
+//! The coefficients during an epoch of small steps.
+//!
+//! A step is `w := soft_threshold((1 - rate * l2) * w + push, rate * l1)` for every column. A sparse row pushes only a
+//! few, so what the penalty does to the others is put off: a uniform L2 becomes one shared factor, and the rest is
+//! caught up when a column is next read.
+
+use crate::base::simd::Cpu;
+use crate::base::theta::Theta;
+use crate::data::Tile;
+use crate::problem::penalty::{Penalty, Ridge, soft_threshold};
+
+pub struct Coefficients<'p> {
+    /// The coefficients are `scale` times these, once caught up. The intercepts are as they stand.
+    stored: Theta,
+    scale: f64,
+    pub penalty: &'p Penalty,
+    pub fit_intercept: bool,
+    now: Clock,
+    /// When each column was last caught up. Empty until sparse rows meet a penalty that needs it.
+    caught_up: Vec<Clock>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Clock {
+    steps: u64,
+    /// The sum of the rates, each divided by the size of `scale` at its time.
+    distance: f64,
+}
+
+/// One output's push: a factor, the values that it multiplies for the columns, and the one for the intercept.
+pub type Push<'a> = (f64, &'a [f64], f64);
+
+impl<'p> Coefficients<'p> {
+    pub fn new(theta: Theta, penalty: &'p Penalty, fit_intercept: bool) -> Self {
+        Self { stored: theta, scale: 1.0, penalty, fit_intercept, now: Clock::default(), caught_up: vec![] }
+    }
+
+    pub fn into_theta(mut self) -> Theta {
+        self.settle();
+        self.stored
+    }
+
+    pub fn theta_mut(&mut self) -> &mut Theta {
+        self.settle();
+        &mut self.stored
+    }
+
+    /// To be called before a tile's rows are predicted or stepped on.
+    pub fn prepare_for(&mut self, tile: Tile) {
+        match tile {
+            Tile::Dense(_) => self.settle(),
+            Tile::Sparse(_) if self.penalty.plain_l2().is_none() => self.caught_up.resize(tile.columns(), self.now),
+            Tile::Sparse(_) => {}
+        }
+    }
+
+    /// Does all that was put off.
+    #[inline(always)]
+    pub fn settle(&mut self) {
+        if self.now.steps > 0 {
+            self.settle_every_column();
+        }
+    }
+
+    #[inline(never)]
+    fn settle_every_column(&mut self) {
+        (0..self.caught_up.len()).for_each(|j| self.catch_up(j));
+        self.caught_up.fill(Clock::default());
+        self.now = Clock::default();
+        self.rescale(self.scale);
+        self.scale = 1.0;
+    }
+
+    fn rescale(&mut self, factor: f64) {
+        for k in (0..self.stored.outputs()).filter(|_| factor != 1.0) {
+            self.stored.coef_mut(k).iter_mut().for_each(|w| *w *= factor);
+        }
+    }
+
+    /// Applies the steps that `column` sat out. A column's own L2 takes them at their mean rate, which is exact unless
+    /// the rate decays.
+    #[inline(always)]
+    fn catch_up(&mut self, column: usize) {
+        let then = std::mem::replace(&mut self.caught_up[column], self.now);
+        let (steps, distance) = ((self.now.steps - then.steps) as f64, self.now.distance - then.distance);
+        let (mut shrink, mut threshold) = (1.0, self.penalty.l1 * distance);
+        if let Ridge::PerColumn(l2) = &self.penalty.ridge
+            && l2[column] * distance > 0.0
+        {
+            let each = l2[column] * distance / steps;
+            let lost = if each < 1.0 { -(steps * (-each).ln_1p()).exp_m1() } else { 1.0 - (1.0 - each).powf(steps) };
+            (shrink, threshold) = (1.0 - lost, self.penalty.l1 * lost.abs() / l2[column]);
+        }
+        for k in 0..self.stored.outputs() {
+            let w = &mut self.stored.coef_mut(k)[column];
+            *w = soft_threshold(shrink * *w, threshold);
+        }
+    }
+
+    /// The margins of all rows for the first output, then for the next.
+    #[inline(always)]
+    pub fn predict<C: Cpu>(&mut self, cpu: C, tile: Tile, margins: &mut [f64]) {
+        if let Tile::Sparse(rows) = tile
+            && !self.caught_up.is_empty()
+        {
+            rows.indices().iter().for_each(|&j| self.catch_up(j as usize));
+        }
+        for (k, margins) in margins.chunks_exact_mut(tile.rows()).enumerate() {
+            tile.margins(cpu, self.stored.padded(k), 0.0, margins);
+            let (scale, intercept) = (self.scale, self.stored.intercept(k));
+            margins.iter_mut().for_each(|margin| *margin = scale * *margin + intercept);
+        }
+    }
+
+    /// A step that pushes every column. Nothing may be outstanding.
+    #[inline(always)]
+    pub fn step_all<'a>(&mut self, rate: f64, pushes: impl Iterator<Item = Push<'a>>) {
+        let threshold = rate * self.penalty.l1;
+        for (k, (factor, values, for_intercept)) in pushes.enumerate() {
+            let pairs = self.stored.coef_mut(k).iter_mut().zip(values);
+            let step = |w: &mut f64, value: f64, l2: f64| {
+                *w = soft_threshold((1.0 - rate * l2) * *w + factor * value, threshold)
+            };
+            match &self.penalty.ridge {
+                Ridge::Uniform(l2) => pairs.for_each(|(w, &value)| step(w, value, *l2)),
+                Ridge::PerColumn(l2) => pairs.zip(l2).for_each(|((w, &value), &l2)| step(w, value, l2)),
+            }
+            self.push_intercept(k, factor * for_intercept);
+        }
+    }
+
+    /// A step that pushes only `columns`, which are distinct and were read by [`Self::predict`] since the last step.
+    #[inline(always)]
+    pub fn step_some<'a>(&mut self, rate: f64, columns: &[u32], pushes: impl Iterator<Item = Push<'a>>) {
+        if let Ridge::Uniform(l2) = self.penalty.ridge {
+            let shrink = 1.0 - rate * l2;
+            if (1e-30..1e30).contains(&(self.scale * shrink).abs()) {
+                self.scale *= shrink;
+            } else {
+                self.settle();
+                self.rescale(shrink);
+            }
+        }
+        let per_scale = 1.0 / self.scale;
+        self.now = Clock { steps: self.now.steps + 1, distance: self.now.distance + rate * per_scale.abs() };
+        for (k, (factor, values, for_intercept)) in pushes.enumerate() {
+            let push = factor * per_scale;
+            let (coef, entries) = (self.stored.coef_mut(k), columns.iter().map(|&j| j as usize).zip(values));
+            match &self.penalty.ridge {
+                Ridge::Uniform(_) => entries.for_each(|(j, value)| coef[j] += push * value),
+                Ridge::PerColumn(l2) => entries.for_each(|(j, value)| {
+                    coef[j] = soft_threshold((1.0 - rate * l2[j]) * coef[j] + factor * value, rate * self.penalty.l1);
+                    self.caught_up[j] = self.now;
+                }),
+            }
+            self.push_intercept(k, factor * for_intercept);
+        }
+    }
+
+    #[inline(always)]
+    fn push_intercept(&mut self, output: usize, push: f64) {
+        if self.fit_intercept {
+            *self.stored.intercept_mut(output) += push;
+        }
+    }
+}
