@@ -3,6 +3,7 @@
 //! However a matrix is stored, a tile is row-major `f64` or CSR, so each kernel exists twice at most.
 
 mod block;
+mod coded;
 mod column_sums;
 mod dense;
 mod dense_tile;
@@ -16,6 +17,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 pub use block::{Block, check_weights};
+pub use coded::{Categorical, Coded, Codes, Numeric};
 pub use column_sums::ColumnSums;
 pub use dense::Dense;
 pub use dense_tile::DenseTile;
@@ -36,6 +38,7 @@ pub struct Matrix<'a> {
 pub enum Storage<'a> {
     Dense(Dense<'a>),
     Sparse(Csr<'a>),
+    Coded(Coded<'a>),
 }
 
 /// Which rows to read.
@@ -160,6 +163,7 @@ impl<'a> Matrix<'a> {
         match &storage {
             Storage::Dense(dense) => dense.check_shape(rows, columns)?,
             Storage::Sparse(csr) => csr.check_shape(rows)?,
+            Storage::Coded(coded) => coded.check_shape(rows, columns)?,
         }
         Ok(Self { rows, columns, storage })
     }
@@ -177,8 +181,28 @@ impl<'a> Matrix<'a> {
         self.columns
     }
 
+    /// Whether the tiles are sparse.
     pub fn is_sparse(&self) -> bool {
-        matches!(self.storage, Storage::Sparse(_))
+        match &self.storage {
+            Storage::Dense(_) => false,
+            Storage::Sparse(_) => true,
+            Storage::Coded(coded) => !coded.is_dense(self.columns),
+        }
+    }
+
+    /// The numbers and codes, if this is a table.
+    pub fn coded(&self) -> Option<&Coded<'a>> {
+        if let Storage::Coded(coded) = &self.storage { Some(coded) } else { None }
+    }
+
+    /// Each category's columns. Every row has exactly one 1 in each range.
+    pub fn categories(&self) -> Vec<Range<usize>> {
+        self.coded().map_or(vec![], |coded| coded.ranges.clone())
+    }
+
+    /// The columns that are not a category's.
+    pub fn numeric_columns(&self) -> Vec<usize> {
+        self.coded().map_or_else(|| (0..self.columns).collect(), |coded| coded.numeric_columns().collect())
     }
 
     /// How many values are stored.
@@ -186,6 +210,7 @@ impl<'a> Matrix<'a> {
         match &self.storage {
             Storage::Dense(_) => self.rows * self.columns,
             Storage::Sparse(csr) => csr.entries(),
+            Storage::Coded(coded) => self.rows * coded.entries_per_row(),
         }
     }
 
@@ -204,7 +229,7 @@ impl<'a> Matrix<'a> {
     /// The fewest consecutive rows that are worth a trip to memory.
     pub fn shortest_run(&self) -> usize {
         match self.storage {
-            Storage::Dense(Dense::Columns(_)) => 128,
+            Storage::Dense(Dense::Columns(_)) | Storage::Coded(_) => 128,
             _ => 1,
         }
     }
@@ -219,6 +244,7 @@ impl<'a> Matrix<'a> {
                 Storage::Dense(Dense::Columns(list.iter().map(|column| column.slice(rows.clone())).collect()))
             }
             Storage::Sparse(ref csr) => Storage::Sparse(csr.slice(rows.clone())),
+            Storage::Coded(ref coded) => Storage::Coded(coded.slice(rows.clone())),
         };
         Self { rows: rows.len(), columns: self.columns, storage }
     }
@@ -232,6 +258,7 @@ impl<'a> Matrix<'a> {
         Ok(match &self.storage {
             Storage::Dense(dense) => Tile::Dense(dense.tile(pick, self.columns, reading, scratch)),
             Storage::Sparse(csr) => Tile::Sparse(csr.tile(pick, self.columns, reading, &mut scratch.sparse)?),
+            Storage::Coded(coded) => coded.tile(pick, self.columns, reading, scratch),
         })
     }
 

@@ -56,9 +56,9 @@ pub struct Csr<'a> {
 pub(super) struct Scratch {
     /// The rows of the last tile, if they were copied.
     pub rows: CopiedRows,
-    untidy: CopiedRows,
+    pub untidy: CopiedRows,
     /// For each column, one more than its place in the row being tidied, or zero.
-    places: Vec<u32>,
+    pub places: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -213,7 +213,7 @@ fn is_strictly_sorted(tile: SparseTile) -> bool {
 }
 
 /// Copies the rows with duplicates added up and the centre subtracted.
-fn tidy(tile: SparseTile, reading: Reading, places: &mut [u32], out: &mut CopiedRows) {
+pub(super) fn tidy(tile: SparseTile, reading: Reading, places: &mut [u32], out: &mut CopiedRows) {
     out.clear();
     for i in 0..tile.rows() {
         let start = out.indices.len();
