@@ -41,6 +41,7 @@ pub mod problem;
 mod python;
 pub mod settings;
 pub mod solve;
+pub mod table;
 
 #[cfg(test)]
 mod tests;

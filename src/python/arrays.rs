@@ -5,10 +5,11 @@ use std::ffi::c_char;
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyList, PyTuple};
 
+use super::coded::CodedParts;
 use crate::base::error::Result;
-use crate::data::{Block, Csr, Dense, Indices, Matrix, Storage, Values};
+use crate::data::{Block, Codes, Csr, Dense, Indices, Matrix, Storage, Values};
 
 /// An array in this machine's byte order. Subclasses such as masked arrays mean more than their memory says.
 #[derive(Clone, Copy)]
@@ -81,6 +82,18 @@ impl<'a> Array<'a> {
         }
     }
 
+    fn codes(self) -> Option<Codes<'a>> {
+        let is_integers = matches!(self.kind, b'i' | b'u') && self.shape.len() == 1 && self.step(0, 1)? == 1;
+        let as_bytes = || Self { kind: b'u', item_size: 1, ..self }.values(0, self.shape[0] * self.item_size);
+        match (is_integers.then(as_bytes)??, self.item_size) {
+            (Values::U8([]), _) => Some(Codes::U32(&[])),
+            (Values::U8(bytes), 1) => Some(Codes::U8(bytes)),
+            (Values::U8(bytes), 2) => bytemuck::try_cast_slice(bytes).ok().map(Codes::U16),
+            (Values::U8(bytes), 4) => bytemuck::try_cast_slice(bytes).ok().map(Codes::U32),
+            _ => None,
+        }
+    }
+
     fn dense(self) -> Option<(usize, usize, Storage<'a>)> {
         let &[rows, columns] = self.shape else { return None };
         let (down, across) = (self.step(0, columns)?, self.step(1, 1)?);
@@ -115,10 +128,11 @@ pub fn is_block<'py>(x: Bound<'py, PyAny>, y: Bound<'py, PyAny>) -> bool {
     with_block(&(x, y, None), |block| block.is_ok()) == Some(true)
 }
 
-/// `x` is a 2-D array, or one of the tuples `Columns(arrays, shape)` and `Csr(data, indices, indptr, shape)`.
+/// `x` is a 2-D array, or one of the tuples `Columns(arrays, shape)`, `Csr(data, indices, indptr, shape)` and `Coded`.
 pub fn matrix<'a>(x: &'a Bound<PyAny>, parts: &'a Parts) -> Option<Result<Matrix<'a>>> {
     let (rows, columns, storage) = match parts {
         Parts::Whole => Array::of(x)?.dense()?,
+        Parts::Coded(coded) => coded.borrow()?,
         Parts::Columns(arrays, (rows, columns)) => (
             *rows,
             *columns,
@@ -138,6 +152,7 @@ pub fn matrix<'a>(x: &'a Bound<PyAny>, parts: &'a Parts) -> Option<Result<Matrix
 /// Keeps the arrays inside a tuple alive while they are borrowed.
 pub enum Parts<'py> {
     Whole,
+    Coded(CodedParts<'py>),
     Columns(Vec<Bound<'py, PyAny>>, (usize, usize)),
     Csr(Bound<'py, PyAny>, Bound<'py, PyAny>, Bound<'py, PyAny>, (usize, usize)),
 }
@@ -147,9 +162,20 @@ impl<'py> Parts<'py> {
         if !x.is_instance_of::<PyTuple>() {
             return Self::Whole;
         }
-        let csr = x.extract().map(|(data, indices, indptr, shape)| Self::Csr(data, indices, indptr, shape));
-        csr.or_else(|_: PyErr| x.extract().map(|(arrays, shape)| Self::Columns(arrays, shape))).unwrap_or(Self::Whole)
+        if x.get_item(0).is_ok_and(|first| first.is_instance_of::<PyList>()) {
+            let columns = x.extract().map(|(arrays, shape)| Self::Columns(arrays, shape));
+            return columns.or_else(|_: PyErr| x.extract().map(Self::Coded)).unwrap_or(Self::Whole);
+        }
+        x.extract().map_or(Self::Whole, |(data, indices, indptr, shape)| Self::Csr(data, indices, indptr, shape))
     }
+}
+
+pub fn vector<'a>(object: &'a Bound<PyAny>) -> Option<Values<'a>> {
+    Array::of(object)?.vector()
+}
+
+pub fn codes<'a>(object: &'a Bound<PyAny>) -> Option<Codes<'a>> {
+    Array::of(object)?.codes()
 }
 
 pub fn floats<'a>(object: &'a Bound<PyAny>) -> Option<&'a [f64]> {

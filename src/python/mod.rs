@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod allocator;
 mod arrays;
+mod coded;
 mod fit;
 mod model;
 mod settings;
