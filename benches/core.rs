@@ -6,8 +6,8 @@ use gdrs::base::parallel::Team;
 use gdrs::base::random::hash;
 use gdrs::base::simd;
 use gdrs::data::{Block, Matrix};
+use gdrs::model::{Output, predict};
 use gdrs::pass::Source;
-use gdrs::predict::{Output, predict};
 use gdrs::settings::{FixedRate, Method, Settings};
 use gdrs::solve::fit;
 
@@ -70,7 +70,8 @@ fn main() {
         let (x, shape) = (Matrix::row_major(&values, columns).unwrap(), format!("{rows} x {columns}"));
         let block = Block::new(&x, &y, None).unwrap();
         let team = || Team::new(None, &|| Ok(()));
-        let run = |settings: &Settings| fit(Source::Memory(&block), &team(), settings, None, None).unwrap().theta;
+        let run =
+            |settings: &Settings| fit(Source::Memory(&block), &team(), settings, None, None).unwrap().solution.theta;
 
         report("Default fit", &shape, || drop(run(&Settings::default())));
         if rows < 1000 {

@@ -6,36 +6,36 @@
 //! f(w, b) = sum_i s_i * loss(y_i, x_i . w + b) / sum_i s_i  +  l1 * |w|_1  +  l2 / 2 * |w|^2
 //! ```
 //!
-//! Start with [`descent`], which holds the three update rules. Each module uses only those above it:
+//! Start with [`solve::textbook`], which holds the three update rules. Each module uses only those above it:
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`error`], [`random`] | Errors, hashes and shuffles |
-//! | [`simd`] | Vector primitives and CPU dispatch |
-//! | [`parallel`] | Threads, ordered sums, Ctrl-C |
-//! | [`linalg`] | Matrix products |
-//! | [`theta`] | The coefficients and intercepts |
+//! | [`base`] | Errors, hashes, SIMD, threads, and the vector of coefficients |
+//! | [`cost`] | The rules that choose between algorithms |
+//! | [`linalg`] | Matrix products, `X' X` and its factor |
 //! | [`data`] | Borrowed rows, dense or sparse, and the kernels over them |
-//! | [`gram`], [`cholesky`] | `X' X`, and its factor |
-//! | [`loss`], [`penalty`], [`settings`] | What is minimised, and how |
+//! | [`problem`], [`settings`] | What is minimised (a loss and a penalty), and how |
 //! | [`pass`] | One visit of the rows, giving sums that add: over threads, blocks or machines |
-//! | [`predict`] | A model applied to rows |
-//! | [`objective`] | `f` and its gradient |
-//! | [`precondition`] | An approximate Hessian |
-//! | [`gauge`] | How far a point is from the optimum |
-//! | [`descent`] | The three loops and their driver |
-//! | [`online`] | The state behind `partial_fit` |
+//! | [`dataset`] | The rows of a fit and their statistics |
+//! | [`objective`] | A problem on a dataset: `f` and its gradient |
+//! | [`gap`] | How far a point is from the optimum |
+//! | [`hessian`] | The preconditioner |
+//! | [`solve`] | The driver, the textbook rules and the steppers of `"auto"` |
+//! | [`online`] | The learner behind `partial_fit` |
+//! | [`model`] | Coefficients, learner and report together: predicting, and the state to save |
 //! | `python` | The binding, behind the Cargo feature of that name |
 
 pub mod base;
+pub mod cost;
 pub mod data;
-pub mod gauge;
+pub mod dataset;
+pub mod gap;
 pub mod hessian;
 pub mod linalg;
+pub mod model;
 pub mod objective;
 pub mod online;
 pub mod pass;
-pub mod predict;
 pub mod problem;
 #[cfg(feature = "python")]
 mod python;

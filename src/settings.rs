@@ -1,6 +1,9 @@
 //! What the user asked for. The Python layer has checked each value and refused the combinations that make no sense.
 
+use crate::problem::Problem;
 use crate::problem::loss::Loss;
+use crate::problem::penalty::{Penalty, Ridge};
+use crate::problem::scale::{Nonzeros, unit_free_l2};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
@@ -25,7 +28,6 @@ pub struct Settings {
     pub fixed_rate: Option<FixedRate>,
     pub max_iter: usize,
     pub tol: Option<f64>,
-    /// An infinite Huber `delta` is to be estimated.
     pub loss: Loss,
     pub l1: f64,
     /// `None` is `"auto"`.
@@ -34,6 +36,16 @@ pub struct Settings {
     pub shuffle: bool,
     pub half_life: Option<f64>,
     pub seed: u64,
+    /// For tests: the [name](crate::hessian::Plan::name) of the preconditioner to start with, whatever it costs.
+    pub preconditioner: Option<String>,
+}
+
+impl Settings {
+    /// What to minimise. `l2="auto"` depends on the `columns` of rows of this total `weight`.
+    pub fn problem(&self, columns: &[Nonzeros], weight: f64) -> Problem {
+        let ridge = self.l2.map_or_else(|| Ridge::PerColumn(unit_free_l2(columns, weight).into()), Ridge::Uniform);
+        Problem { loss: self.loss, penalty: Penalty::new(self.l1, ridge), fit_intercept: self.fit_intercept }
+    }
 }
 
 impl Default for Settings {
@@ -43,13 +55,14 @@ impl Default for Settings {
             fixed_rate: None,
             max_iter: 1000,
             tol: Some(1e-8),
-            loss: Loss::HalfSquared,
+            loss: Loss::SQUARED,
             l1: 0.0,
             l2: Some(0.0),
             fit_intercept: true,
             shuffle: true,
             half_life: None,
             seed: 0,
+            preconditioner: None,
         }
     }
 }

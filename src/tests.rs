@@ -4,18 +4,16 @@ use crate::base::parallel::Team;
 use crate::base::random::hash;
 use crate::base::simd::tests::assert_levels_agree;
 use crate::data::{Block, Csr, Dense, Indices, Matrix, Storage, Values};
-use crate::hessian::Plan;
-use crate::objective::Objective;
-use crate::online::Model;
+use crate::dataset::Dataset;
+use crate::hessian::Strategy;
+use crate::model::{Model, Output, predict};
 use crate::pass::{Detail, Source};
-use crate::predict::{Output, predict};
-use crate::problem::loss::Loss;
+use crate::problem::loss::tests::every_loss;
 use crate::settings::{FixedRate, Method, Settings};
 use crate::solve::fit;
 
 const METHODS: [Method; 4] =
     [Method::Batch, Method::Stochastic, Method::Minibatch { size: 5 }, Method::Minibatch { size: 40 }];
-const LOSSES: [Loss; 4] = [Loss::HalfSquared, Loss::Huber { delta: 0.7 }, Loss::Logistic, Loss::Softmax { classes: 3 }];
 
 /// The same table in every storage. Its values are eighths, which `f32` holds exactly.
 fn in_every_storage(rows: usize, columns: usize, mut visit: impl FnMut(&Matrix)) {
@@ -46,7 +44,7 @@ fn assert_all_agree(rows: usize, columns: usize, settings: &Settings, learn: imp
     let classes = settings.loss.outputs().max(2) as u64;
     let y: Vec<f64> = (0..rows as u64).map(|i| (hash(2, i) % classes) as f64).collect();
     let weights: Vec<f64> = (0..rows as u64).map(|i| (hash(3, i) % 4) as f64).collect();
-    let output = if settings.loss.is_regression() { Output::Margins } else { Output::Probabilities };
+    let output = if settings.loss.is_of_residual() { Output::Margins } else { Output::Probabilities };
     assert_levels_agree(1e-8, || {
         let (team, mut all) = (Team::alone(), vec![]);
         in_every_storage(rows, columns, |x| {
@@ -68,8 +66,10 @@ fn assert_fits_agree(rows: usize, columns: usize, settings: &Settings) {
 
 #[test]
 fn the_textbook_loops_agree() {
-    for (columns, loss, method) in
-        [1, 7, 8, 9, 37].into_iter().flat_map(|d| LOSSES.map(|loss| METHODS.map(|m| (d, loss, m)))).flatten()
+    for (columns, loss, method) in [1, 7, 8, 9, 37]
+        .into_iter()
+        .flat_map(|d| every_loss().into_iter().map(move |loss| METHODS.map(|m| (d, loss, m))))
+        .flatten()
     {
         let fixed_rate = Some(FixedRate { rate: 0.01, decay: 0.01, sum: false });
         let l1 = if columns == 9 { 0.01 } else { 0.0 };
@@ -81,20 +81,29 @@ fn the_textbook_loops_agree() {
 
 #[test]
 fn the_untuned_methods_agree() {
-    for (loss, method) in LOSSES.into_iter().flat_map(|loss| METHODS.map(|method| (loss, method))) {
+    for (loss, method) in every_loss().into_iter().flat_map(|loss| METHODS.map(|method| (loss, method))) {
         assert_fits_agree(301, 11, &Settings { method, loss, l2: Some(0.01), tol: Some(1e-12), ..Settings::default() });
     }
 }
 
 #[test]
-fn the_sketch_and_the_row_space_agree() {
-    assert_fits_agree(20_000, 200, &Settings { tol: Some(1e-12), ..Settings::default() });
-    assert_fits_agree(20, 50, &Settings::default());
+fn every_preconditioner_agrees() {
+    for name in ["diagonal", "exact", "single", "sketch", "single sketch", "row space"] {
+        let (rows, columns) = if name == "row space" { (20, 50) } else { (6000, 27) };
+        let settings = Settings { tol: Some(1e-12), preconditioner: Some(name.into()), ..Settings::default() };
+        assert_all_agree(rows, columns, &settings, |block, team| {
+            let model = Model::after(fit(Source::Memory(block), team, &settings, None, None).unwrap(), &settings);
+            assert_eq!(model.report.preconditioner, Some(name));
+            model
+        });
+    }
 }
 
 #[test]
 fn the_online_learners_agree() {
-    for (columns, loss) in [3, 17, 520].into_iter().flat_map(|columns| LOSSES.map(|loss| (columns, loss))) {
+    for (columns, loss) in
+        [3, 17, 520].into_iter().flat_map(|columns| every_loss().into_iter().map(move |loss| (columns, loss)))
+    {
         let settings = Settings { loss, half_life: Some(200.0), ..Settings::default() };
         assert_all_agree(300, columns, &settings, |block, team| {
             let mut model = Model::new(columns, &settings).unwrap();
@@ -111,6 +120,6 @@ fn ridge_keeps_a_matrix_of_the_rows_where_the_columns_are_too_many() {
     let empty = Csr { values: Values::F64(&[]), indices: Indices::I32(&[]), indptr: Indices::I32(&starts) };
     let x = Matrix::new(rows, columns, Storage::Sparse(empty)).unwrap();
     let (block, settings) = (Block::new(&x, &y, None).unwrap(), Settings { l2: Some(0.1), ..Settings::default() });
-    let objective = Objective::new(Source::Memory(&block), &team, &settings, true).unwrap();
-    assert_eq!(Plan::matrix(&objective, None).map(|plan| plan.curvature.detail), Some(Detail::RowSpace));
+    let strategy = Strategy::new(&Dataset::new(Source::Memory(&block), &team, true).unwrap(), &settings).unwrap();
+    assert_eq!(strategy.later.map(|(plan, _)| plan.curvature.detail), Some(Detail::RowSpace));
 }

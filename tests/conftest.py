@@ -1,5 +1,6 @@
 """Fixtures that cross a test with every method, loss or storage."""
 
+import functools
 import subprocess
 import sys
 import textwrap
@@ -18,6 +19,8 @@ hypothesis.settings.load_profile("seeded")
 
 from problems import LOSSES, METHODS  # noqa: E402
 
+from gdrs import _core, _estimator  # noqa: E402
+
 # The exact solutions are small, and BLAS threads only wait for each other on them.
 threadpoolctl.threadpool_limits(1, "blas")
 
@@ -35,6 +38,14 @@ def loss(request):
 @pytest.fixture(params=[np.ascontiguousarray, np.asfortranarray, sparse.csr_array], ids=["C", "Fortran", "CSR"])
 def store(request):
     return request.param
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """Makes later fits start with the named kind of preconditioner."""
+    return lambda kind: monkeypatch.setattr(
+        _estimator, "_settings", functools.partial(_core.Settings, preconditioner=kind)
+    )
 
 
 @pytest.fixture

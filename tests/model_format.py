@@ -8,12 +8,13 @@ import numpy as np
 
 PREFIX = struct.Struct("<8sIIQ")
 MAGIC = b"\x89GDRS\r\n\x1a"
+VERSION = 2
 
 
-def unpack(data):
+def unpack(data, expected_version=VERSION):
     """The header, and the arrays by name."""
     magic, version, header_size, body_size = PREFIX.unpack_from(data)
-    assert (magic, version, len(data)) == (MAGIC, 1, PREFIX.size + header_size + body_size + 4)
+    assert (magic, version, len(data)) == (MAGIC, expected_version, PREFIX.size + header_size + body_size + 4)
     assert data[-4:] == struct.pack("<I", zlib.crc32(data[:-4]))
     header = json.loads(data[PREFIX.size :][:header_size])
     values = np.frombuffer(data[PREFIX.size + header_size : -4], "<f8").copy()
@@ -21,13 +22,13 @@ def unpack(data):
     return header, dict(zip(header["arrays"], arrays, strict=True))
 
 
-def seal(text, body, version=1):
+def seal(text, body, version=VERSION):
     """A file with the right sizes and checksum, whatever it holds."""
     data = PREFIX.pack(MAGIC, version, len(text), len(body)) + text + body
     return data + struct.pack("<I", zlib.crc32(data))
 
 
-def pack(header, arrays, version=1):
+def pack(header, arrays, version=VERSION):
     return seal(json.dumps(header).encode(), np.concatenate(list(arrays.values())).astype("<f8").tobytes(), version)
 
 

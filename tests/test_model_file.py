@@ -30,6 +30,7 @@ fuzz = settings(
     max_examples=80,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
+COUNTS = ["rows", "weight", "faded_weight", "streamed_weight", "updates"]
 SMALL = Case("newton", "squared_error")
 
 
@@ -154,10 +155,13 @@ def test_the_file_is_laid_out_as_documented(case, path):
         "newton": {"theta": k * (d + 1), "totals": 3 * k, "lower": k * d * d, "is_factored": k, **vectors},
         "adaptive": {"theta": 3 * k * (d + 1), "totals": 6, "columns": 5 * d, "evidence": 3 * k * (d + 1)},
     }[case.learner]
-    shared = {"tally": 7, "nonzeros": 3 * d if CLASS_COUNTS[case.loss] else 0, "loss_curve": 0, "class_totals": 0}
+    shared = dict.fromkeys(COUNTS, 1) | {"streamed_loss": 1, "usual_loss": 1, "loss_curve": 0, "class_totals": 0}
+    for name in "nonzero_weight", "nonzero_mean", "nonzero_variance":
+        shared[name] = d if CLASS_COUNTS[case.loss] else 0
+    assert header["model"]["loss"] == case.loss
     assert (header["model"]["learner"], header["arrays"]) == (case.learner, own | shared)
     assert_array_equal(stored_theta(header, arrays), theta(model))
-    assert arrays["tally"][0] == 80
+    assert arrays["rows"] == [80]
 
 
 def test_the_file_holds_no_row_but_the_latest(path):
@@ -255,7 +259,7 @@ def test_a_folder_or_a_pipe_is_refused_without_waiting(path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(path, saved):
-    assert "newer gdrs" in refusal(path, pack(*unpack(saved), version=2))
+    assert "newer gdrs" in refusal(path, pack(*unpack(saved), version=3))
 
 
 @posix_only
@@ -264,7 +268,7 @@ def test_a_huge_file_is_refused_before_it_is_read(path, saved, header_size, mess
     header, _ = unpack(saved)
     header["arrays"]["loss_curve"] = 1 << 33
     text, body_size = json.dumps(header).encode(), 8 * sum(header["arrays"].values())
-    path.write_bytes(PREFIX.pack(MAGIC, 1, header_size or len(text), body_size) + text)
+    path.write_bytes(PREFIX.pack(MAGIC, 2, header_size or len(text), body_size) + text)
     os.truncate(path, PREFIX.size + (header_size or len(text)) + body_size + 4)  # a hole, which takes no space
     with pytest.raises(ValueError, match=message):
         gdrs.load(path)
@@ -295,8 +299,8 @@ def test_a_value_that_is_not_finite_is_refused_in_any_array(case, path, value):
 def test_negative_counts_and_unsorted_classes_are_refused(path):
     gdrs.GDClassifier().fit([[0], [1]], ["a", "b"]).save(path)
     header, arrays = unpack(path.read_bytes())
-    for name in "tally", "class_totals":
-        assert "out of range" in refusal(path, pack(header, {**arrays, name: -arrays[name]}))
+    for name in *COUNTS, "class_totals":
+        assert "out of range" in refusal(path, pack(header, {**arrays, name: -1 - arrays[name]}))
     header["model"]["classes"]["labels"].reverse()
     assert "sorted" in refusal(path, pack(header, arrays))
 

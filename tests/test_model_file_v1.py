@@ -50,7 +50,7 @@ def carried_on(name, end=ALL):
 @pytest.mark.parametrize("name", ["newton-squared_error", *APPROXIMATE, *TEXTBOOK])
 def test_a_file_opens_and_predicts_by_its_stored_coefficients(name):
     (X, _, _), model = rows(name), gdrs.load(path_of(name))
-    header, arrays = unpack(path_of(name).read_bytes())
+    header, arrays = unpack(path_of(name).read_bytes(), 1)
     stored, classes = stored_theta(header, arrays), CLASS_COUNTS[name.split("-")[1]]
     assert name.startswith(header["model"]["learner"])
     assert_allclose(margins(model, X), np.squeeze(X @ stored[:, :-1].T + stored[:, -1]), atol=1e-12)

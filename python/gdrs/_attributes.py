@@ -40,7 +40,7 @@ class FittedAttributes:
     def coef_(self, value: Any) -> None:
         if self._fitted is None:
             self._start_from(_rows.finite(value, "coef_"))
-        self._assign(coef=_rows.shaped_like(value, "coef_", self.coef_.shape))
+        self._learned().model.assign(_rows.shaped_like(value, "coef_", self.coef_.shape), None)
 
     @property
     def intercept_(self) -> Any:
@@ -49,17 +49,13 @@ class FittedAttributes:
 
     @intercept_.setter
     def intercept_(self, value: Any) -> None:
-        self._assign(intercepts=_rows.shaped_like(value, "intercept_", np.shape(self.intercept_)).tolist())
-
-    def _assign(self, coef: Floats | None = None, intercepts: list[float] | None = None) -> None:
-        fitted = self._learned()
-        fitted.model.assign(coef, intercepts)
-        fitted.gap = fitted.converged = None
+        intercepts = _rows.shaped_like(value, "intercept_", np.shape(self.intercept_))
+        self._learned().model.assign(None, intercepts.tolist())
 
     @property
     def loss_curve_(self) -> list[float]:
         """For each epoch of the last fit, the objective as it saw it: every row's loss just before its step."""
-        return self._learned().loss_curve
+        return self._learned().model.loss_curve
 
     @property
     def n_iter_(self) -> int:
@@ -68,13 +64,15 @@ class FittedAttributes:
 
     @property
     def gap_(self) -> float | None:
-        """An estimate of `(f - f*) / f*`, erring high. None after `partial_fit` or with `tol=None`."""
-        return self._learned().gap if self.online_loss_ is None else None
+        """An estimate of `(f - f*) / f*`, erring high. None with `tol=None`, and once the coefficients have changed."""
+        verdict = self._learned().model.verdict
+        return verdict[0] if verdict else None
 
     @property
     def converged_(self) -> bool | None:
         """Whether `gap_ <= tol`. None when `gap_` is."""
-        return self._learned().converged if self.online_loss_ is None else None
+        verdict = self._learned().model.verdict
+        return verdict[1] if verdict else None
 
     @property
     def n_samples_seen_(self) -> int:

@@ -111,13 +111,10 @@ class Estimator(SklearnProtocol, FittedAttributes):
         start = None
         if source.columns and not (coef_init is None and intercept_init is None):
             start = _start(coef_init, intercept_init, source.columns, class_count, checked.fit_intercept)
-        model, loss_curve, gap, ending = source.fit(encoding, _settings(checked, class_count), start, observer)
-        if gap is not None and ending not in ("converged", "requested"):
-            warn(ConvergenceWarning, _progress.shortfall(checked, ending, len(loss_curve), gap))
-        converged = None if gap is None else ending == "converged"
-        self._fitted = Fitted(
-            model, checked.fit_intercept, source.labels, classes, class_totals, loss_curve, gap, converged
-        )
+        model, ending = source.fit(encoding, _settings(checked, class_count), start, observer)
+        if ending not in ("converged", "requested") and (verdict := model.verdict):
+            warn(ConvergenceWarning, _progress.shortfall(checked, ending, len(model.loss_curve), verdict[0]))
+        self._fitted = Fitted(model, checked.fit_intercept, source.labels, classes, class_totals)
         vars(self).pop("table_", None)
         return self
 

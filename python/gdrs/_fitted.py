@@ -1,6 +1,6 @@
 """All that an estimator has learned. It is one object, so that a fit replaces it in one step or not at all."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,9 +55,6 @@ class Fitted:
     classes: Array | None = None
     # The weight of each class in the fit, by which `class_weight="balanced"` carries on in a stream.
     class_totals: Floats | None = None
-    loss_curve: list[float] = field(default_factory=list)
-    gap: float | None = None
-    converged: bool | None = None
     stream: Stream | None = None
 
     @property
@@ -66,38 +63,29 @@ class Fitted:
 
     def export(self) -> tuple[dict[str, Any], dict[str, Floats]]:
         """Plain values and arrays, for pickle and the model file."""
-        learner, huber_delta, arrays = self.model.export()
-        values = {
-            "learner": learner,
-            "columns": self.model.columns,
+        values, arrays = self.model.export()
+        values |= {
             "fit_intercept": self.fit_intercept,
-            "huber_delta": huber_delta,
             "column_labels": self.labels and self.labels.labels,
             "labels_are_names": bool(self.labels and self.labels.are_names),
             "classes": self.classes,
-            "gap": self.gap,
-            "converged": self.converged,
         }
-        totals = np.zeros(0) if self.class_totals is None else self.class_totals
-        return values, {**dict(arrays), "loss_curve": np.array(self.loss_curve), "class_totals": totals}
+        return values, {**dict(arrays), "class_totals": np.zeros(0) if self.class_totals is None else self.class_totals}
 
     @classmethod
     def restore(cls, values: dict[str, Any], arrays: dict[str, Floats]) -> "Fitted":
         arrays = {name: _rows.floats(array, name) for name, array in arrays.items()}
-        loss_curve, totals = arrays.pop("loss_curve").tolist(), arrays.pop("class_totals")
-        columns, labels, classes = values["columns"], values["column_labels"], values["classes"]
+        totals, labels, classes = arrays.pop("class_totals"), values["column_labels"], values["classes"]
         count = None if classes is None else len(classes)
-        if (labels is not None and len(labels) != columns) or len(totals) not in (0, count) or count in (0, 1):
+        fits_classes = len(totals) in (0, count) and count == values["loss_parameters"].get("classes")
+        if not fits_classes or (labels is not None and len(labels) != values["columns"]):
             raise ValueError("the column labels or the classes do not fit the model")
         return cls(
-            _core.Model.restore(values["learner"], columns, count, values["huber_delta"], list(arrays.items())),
+            _core.Model.restore(values, list(arrays.items())),
             values["fit_intercept"],
             labels and ColumnLabels(labels, values["labels_are_names"]),
             classes,
             totals if len(totals) else None,
-            loss_curve,
-            values["gap"],
-            values["converged"],
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -11,12 +11,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from gdrs import _params
+from gdrs import _model_file_v1, _params
 from gdrs._atomic import replacing
 from gdrs._rows import MOST_COLUMNS, Array, Floats
 
 MAGIC = b"\x89GDRS\r\n\x1a"
-VERSION = 1
+VERSION = 2
 # The magic, the version, and the bytes in the header and in the arrays.
 _PREFIX = struct.Struct("<8sIIQ")
 _CHECKSUM = struct.Struct("<I")
@@ -26,7 +26,8 @@ _MODEL_FIELDS: dict[str, Any] = {
     "learner": str,
     "columns": int,
     "fit_intercept": bool,
-    "huber_delta": float | NoneType,
+    "loss": str,
+    "loss_parameters": dict,
     "column_labels": list | NoneType,
     "labels_are_names": bool,
     "classes": dict | NoneType,
@@ -76,49 +77,50 @@ def read(path: str | os.PathLike[str]) -> Contents:
         raise ValueError("it is not a regular file")
     with open(path, "rb") as file:
         prefix = file.read(_PREFIX.size)
-        header_size, body_size = _sizes(prefix, file)
+        version, header_size, body_size = _sizes(prefix, file)
         text = file.read(header_size)
         header = json.loads(text)
-        model, lengths = _checked_model(header["model"]), header["arrays"]
+        model, lengths = header["model"], header["arrays"]
         if min(lengths.values()) < 0 or 8 * sum(lengths.values()) != body_size or body_size > _most_bytes(model):
             raise ValueError("its arrays do not have the size that its header calls for")
         body = file.read(body_size)
         if file.read() != _CHECKSUM.pack(zlib.crc32(body, zlib.crc32(prefix + text))):
             raise ValueError("it is damaged: its checksum does not match")
     params = {name: _param_from_json(value) for name, value in header["params"].items()}
+    arrays = _checked_arrays(body, lengths)
+    if version == 1:
+        _model_file_v1.migrate(model, arrays)
+    _check_model(model)
     model["classes"] = _classes_from_json(model["classes"])
-    return Contents(params, model, _checked_arrays(body, lengths), header["table"])
+    return Contents(params, model, arrays, header["table"])
 
 
 MALFORMED = (json.JSONDecodeError, UnicodeError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
-def _sizes(prefix: bytes, file: BinaryIO) -> tuple[int, int]:
+def _sizes(prefix: bytes, file: BinaryIO) -> tuple[int, int, int]:
     if not prefix.startswith(MAGIC):
         raise ValueError("it is not a gdrs model file")
     if len(prefix) < _PREFIX.size:
         raise ValueError("it is cut short")
     _, version, header_size, body_size = _PREFIX.unpack(prefix)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         cause = "was saved by a newer gdrs, so upgrade" if version > VERSION else "is damaged"
-        raise ValueError(f"it has format version {version}, and this gdrs reads version {VERSION}: it {cause}")
+        raise ValueError(f"it has format version {version}, and this gdrs reads 1 to {VERSION}: it {cause}")
     size, declared = os.fstat(file.fileno()).st_size, _PREFIX.size + header_size + body_size + _CHECKSUM.size
     if size != declared:
         raise ValueError(f"it is {'cut short' if size < declared else 'too long'}: {size:,} bytes, not {declared:,}")
     if header_size > _LARGEST_HEADER:
         raise ValueError(f"its header has {header_size:,} bytes, and the limit is {_LARGEST_HEADER:,}")
-    return header_size, body_size
+    return version, header_size, body_size
 
 
-def _checked_model(model: dict[str, Any]) -> dict[str, Any]:
+def _check_model(model: dict[str, Any]) -> None:
     for name, kind in _MODEL_FIELDS.items():
         if not isinstance(model[name], kind):
             raise ValueError(f"it is damaged: its {name} is a {type(model[name]).__name__}")
     if not all(isinstance(label, str) for label in model["column_labels"] or []):
         raise ValueError("it is damaged: a column label is not text")
-    if not (model["huber_delta"] is None or model["huber_delta"] > 0):
-        raise ValueError("it is damaged: its huber_delta is not above 0")
-    return model
 
 
 def _checked_arrays(body: bytes, lengths: dict[str, int]) -> dict[str, Floats]:
@@ -127,7 +129,7 @@ def _checked_arrays(body: bytes, lengths: dict[str, int]) -> dict[str, Floats]:
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise ValueError(f"it is damaged: its array {name!r:.50} is not finite")
-    if arrays["tally"].min(initial=0) < 0 or arrays["class_totals"].min(initial=1) <= 0:
+    if arrays["class_totals"].min(initial=1) <= 0:
         raise ValueError("it is damaged: a count or a weight is out of range")
     return arrays
 

@@ -90,7 +90,7 @@ class GDRegressor(Estimator):
     @property
     def huber_delta_(self) -> float:
         """The `huber_delta` in use, given or estimated."""
-        delta = self._learned().model.huber_delta
+        delta = self._learned().model.scale
         if delta is None:
             raise AttributeError('huber_delta_ exists only after learning with loss="huber"')
         return delta

@@ -10,7 +10,7 @@ from gdrs import _core, _labels, _rows
 from gdrs._fitted import ColumnLabels
 from gdrs._rows import Array, Floats, Matrix, Rows
 
-Outcome = tuple[_core.Model, list[float], float | None, str]
+Outcome = tuple[_core.Model, str]
 
 
 class Summary(NamedTuple):

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::error::{Error, Result, has_room};
 use crate::base::simd::{self, Buffer};
 
 /// For each output, its coefficients, then its intercept, then zeros up to a whole number of SIMD vectors.
@@ -117,4 +118,19 @@ impl Theta {
     pub fn scale(&mut self, factor: f64) {
         self.values.iter_mut().for_each(|value| *value *= factor);
     }
+}
+
+/// Refuses a model whose vectors cannot fit. `vectors` is how many of its size the caller will hold.
+pub fn check_model_size(outputs: usize, columns: usize, vectors: f64) -> Result<()> {
+    const MOST_COEFFICIENTS: f64 = (1 << 28) as f64;
+    let coefficients = outputs as f64 * columns as f64;
+    let size = format!("a model of {outputs} x {columns} coefficients");
+    if coefficients > MOST_COEFFICIENTS {
+        return Err(Error::TooLarge(format!("{size} is past the limit of {MOST_COEFFICIENTS}")));
+    }
+    if !has_room(vectors * coefficients) {
+        let gigabytes = vectors * coefficients * 8e-9;
+        return Err(Error::TooLarge(format!("{size} needs about {gigabytes:.1} GB of memory, which is not available")));
+    }
+    Ok(())
 }

@@ -12,6 +12,8 @@ use crate::linalg::{self, Mat};
 
 /// A penalty this many times smaller than a column's variance is rounding.
 pub const NEGLIGIBLE: f64 = 1e20;
+/// A part of a vector with less than this share of its squared length is left over from rounding.
+const TRACE: f64 = 1e-6;
 
 /// `P^-1 = B B'` plus [`Basis::outside_rows`], in the user's units, for `B = diag(scale) * span * whitening`.
 pub struct Basis {
@@ -102,7 +104,7 @@ impl Basis {
         }
         let unit = (0..self.scale.len()).map(|j| f64::from(j == column)).collect();
         let along_null = linalg::times(self.whitening.null.transpose(), &self.span.transposed_times(unit));
-        along_null.iter().map(|share| share * share).sum::<f64>() > 1e-6
+        along_null.iter().map(|share| share * share).sum::<f64>() > TRACE
     }
 
     /// Newton's step in the directions that no row has, where only the ridge penalty curves, and what it would gain.
@@ -113,7 +115,7 @@ impl Basis {
         for _ in 0..MOST_ROUNDS {
             let along = self.span.times(self.span.transposed_times(rest.clone()));
             simd::add_scaled(&mut rest, -1.0, &along);
-            if simd::dot(&along, &along) <= 1e-6 * simd::dot(&rest, &rest) {
+            if simd::dot(&along, &along) <= TRACE * simd::dot(&rest, &rest) {
                 break;
             }
         }

@@ -1,4 +1,4 @@
-//! An approximation `P` of the Hessian that is cheap to invert.
+//! An approximation `P` of the Hessian that is cheap to invert, kept up to date as a fit moves.
 //!
 //! Stepping along `P^-1 g` in place of the gradient `g` makes units, offsets and correlations irrelevant, and
 //! `g' P^-1 g / 2` says how far the optimum still is.
@@ -6,134 +6,140 @@
 mod basis;
 mod by_columns;
 mod by_rows;
+mod evidence;
 mod linear_map;
 mod plan;
-mod survey;
+mod preconditioner;
 mod whiten;
 
-pub use basis::{Basis, NEGLIGIBLE};
-pub use by_columns::centred_gram;
-pub use by_rows::KeptRows;
-pub use plan::{LARGE_BATCH, MOST_VALUES_FOR_CLASSES, NARROW, Plan, builds, is_narrow};
-pub use survey::{Survey, means_and_variances};
+pub use plan::{Plan, Strategy};
+pub use preconditioner::Preconditioner;
 
-use crate::base::error::Result;
-use crate::base::simd;
+use crate::base::error::{Error, Result};
 use crate::base::theta::Theta;
-use crate::linalg::Mat;
+use crate::cost;
+use crate::dataset::Point;
 use crate::objective::Objective;
-use crate::pass::{Curvature, Detail, Moments, Trial};
-use basis::Span;
-use whiten::Whitening;
+use crate::pass::{Curvature, Detail};
+use plan::Planner;
 
-/// For one output. The intercept is eliminated first, which is what centring the columns does.
-pub struct Preconditioner {
-    /// The mean curvature of the loss, which is the intercept's entry in the Hessian.
-    pub mass: f64,
-    /// Column means weighted by curvature, as offsets from the objective's centre.
-    pub mean: Vec<f64>,
-    /// The diagonal of the data's part of the Hessian, and one over the root of the whole diagonal. Both are zero for a
-    /// constant column.
-    pub diagonal: Vec<f64>,
-    pub scale: Vec<f64>,
-    /// `None` if only the diagonal is known.
-    pub basis: Option<Basis>,
-    /// The lower triangle of the data's part of the Hessian, where L1 or a later `partial_fit` will need it.
-    pub gram: Option<Mat<f64>>,
-    /// What `partial_fit` gets in its place, if the rows are fewer than the columns.
-    pub rows: Option<KeptRows>,
+pub struct Hessian {
+    /// One for each output, or one for all.
+    parts: Vec<Preconditioner>,
+    planner: Planner,
+    plan: Plan,
+    /// Epochs since the curvature was measured.
+    age: usize,
 }
 
-impl Preconditioner {
-    /// From the moments of `output`, or of all outputs pooled, at `trial`. `None` if `request` was too rough.
-    pub fn new(
-        objective: &Objective,
-        survey: &Survey,
-        request: &Curvature,
-        trial: &dyn Fn() -> Trial,
-        output: Option<usize>,
-        moments: &Moments,
-    ) -> Result<Option<Self>> {
-        let (columns, weight) = (objective.shape.columns, objective.shape.weight);
-        let mass = (moments.mass / weight).max(f64::MIN_POSITIVE);
-        let (mean, mut diagonal) = means_and_variances(moments, columns, objective.fit_intercept);
-        let mut scale = vec![0.0; columns];
-        for j in 0..columns {
-            // The subtraction in a variance leaves it unknown below this.
-            diagonal[j] =
-                if survey.variance[j] > 0.0 { mass * diagonal[j].max(1e-14 * mean[j] * mean[j]) } else { 0.0 };
-            let whole = diagonal[j] + objective.penalty.l2(j);
-            scale[j] = if survey.variance[j] > 0.0 && whole > 1e-300 { whole.sqrt().recip() } else { 0.0 };
-        }
-        let (mut basis, mut gram, mut rows) = (None, None, None);
-        if request.detail != Detail::Diagonal {
-            // The least-norm solution must not depend on where the curvature was measured.
-            let variance: Vec<f64> = survey.variance.iter().map(|variance| mass * variance).collect();
-            let measured = Measured { objective, request, trial, output, moments, mean: &mean, variance: &variance };
-            if request.detail == Detail::RowSpace {
-                (basis, rows) = measured.basis_of_rows().map(|(basis, rows)| (Some(basis), rows))?;
-            } else {
-                basis = measured.basis_of_columns()?;
-                if basis.is_none() {
-                    return Ok(None);
-                }
-                gram = (columns <= NARROW || objective.penalty.l1 > 0.0).then(|| centred_gram(moments, &mean, weight));
+impl Hessian {
+    /// From the survey's `point`, whose curvature was measured by the strategy's first plan.
+    pub fn new(objective: &Objective, strategy: &Strategy, point: &mut Point) -> Result<Self> {
+        let mut hessian = Self { parts: vec![], planner: strategy.planner, plan: strategy.first.clone(), age: 0 };
+        hessian.rebuild(&objective.with_loss(objective.problem.loss.for_survey()), point)?;
+        hessian.refuse_hidden_directions(objective)?;
+        Ok(hessian)
+    }
+
+    pub fn part(&self, output: usize) -> &Preconditioner {
+        &self.parts[output % self.parts.len()]
+    }
+
+    pub fn parts(&self) -> &[Preconditioner] {
+        &self.parts
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn detail(&self) -> Detail {
+        self.plan.curvature.detail
+    }
+
+    /// `P^-1 gradient`.
+    pub fn solve(&self, gradient: &Theta) -> Theta {
+        let mut solution = gradient.zeros_like();
+        (0..gradient.outputs()).for_each(|k| self.part(k).solve(gradient, k, &mut solution));
+        solution
+    }
+
+    /// Whether it describes the latest point.
+    pub fn is_fresh(&self, objective: &Objective) -> bool {
+        self.age == 0 || objective.has_constant_curvature()
+    }
+
+    /// What the next epoch's pass should measure beside the gradient.
+    pub fn next_curvature(&self, objective: &Objective) -> Option<Curvature> {
+        let is_matrix = self.detail() != Detail::Diagonal;
+        let is_due = cost::curvature_is_due(self.age, self.plan.price, objective.data.shape.work, is_matrix);
+        (is_due && !objective.has_constant_curvature()).then(|| self.plan.curvature.clone())
+    }
+
+    /// Notes a new point, and takes in its curvature if it has any.
+    pub fn advance(&mut self, objective: &Objective, point: &mut Point) -> Result<()> {
+        self.age += 1;
+        if point.quadratics.is_empty() { Ok(()) } else { self.rebuild(objective, point) }
+    }
+
+    /// Evaluates `theta` with its curvature.
+    pub fn measure_at(&mut self, objective: &Objective, theta: Theta) -> Result<Point> {
+        let mut point = objective.evaluate(theta, Some(self.plan.curvature.clone()))?;
+        self.rebuild(objective, &mut point)?;
+        Ok(point)
+    }
+
+    /// The same, by another plan from now on.
+    pub fn measure_by(&mut self, plan: Plan, objective: &Objective, theta: Theta) -> Result<Point> {
+        self.plan = plan;
+        self.measure_at(objective, theta)
+    }
+
+    /// Factorises the curvature of `point`, measuring it again more finely if it proves too rough.
+    fn rebuild(&mut self, objective: &Objective, point: &mut Point) -> Result<()> {
+        let (trial, mut quadratics) = (objective.trial(point.theta.clone()), std::mem::take(&mut point.quadratics));
+        let pooled = quadratics.len() == 1;
+        self.parts.clear();
+        loop {
+            let factorise = |(k, quadratic)| {
+                Preconditioner::new(objective, &self.plan.curvature, &trial, (!pooled).then_some(k), quadratic)
+                    .transpose()
+            };
+            if let Some(parts) = quadratics.into_iter().enumerate().map(factorise).collect::<Option<Result<_>>>() {
+                (self.parts, self.age) = (parts?, 0);
+                return Ok(());
             }
+            let finer = self.planner.best_matrix(objective.data, Some(&self.plan.curvature));
+            self.plan =
+                finer.ok_or_else(|| Error::TooLarge("there is not enough memory for the curvature matrix".into()))?;
+            let curvature = Some(Curvature { pooled, ..self.plan.curvature.clone() });
+            quadratics = objective.evaluate(point.theta.clone(), curvature)?.quadratics;
         }
-        Ok(Some(Self { mass, mean, diagonal, scale, basis, gram, rows }))
     }
 
-    /// The coefficients' part of `gradient`, once the intercept is free to follow them.
-    pub fn centred(&self, gradient: &Theta, output: usize) -> Vec<f64> {
-        let mut centred = gradient.coef(output).to_vec();
-        simd::add_scaled(&mut centred, -gradient.intercept(output), &self.mean);
-        centred
-    }
-
-    /// Writes `P^-1 gradient` to one output of `out`.
-    pub fn solve(&self, gradient: &Theta, output: usize, out: &mut Theta) {
-        let mut coef = self.centred(gradient, output);
-        match &self.basis {
-            Some(basis) => {
-                let outside = basis.outside_rows(&coef);
-                coef = basis.step(basis.whiten(&coef));
-                if let Some((step, _)) = outside {
-                    simd::add_scaled(&mut coef, 1.0, &step);
-                }
-            }
-            None => coef.iter_mut().zip(&self.scale).for_each(|(value, scale)| *value = *value * scale * scale),
+    /// Two columns that share a huge value look collinear, and a fit would end without seeing what tells them apart.
+    fn refuse_hidden_directions(&self, objective: &Objective) -> Result<()> {
+        let mut wild = objective.data.wild_columns(objective.problem.fit_intercept);
+        wild.retain(|&j| self.parts[0].basis.as_ref().is_none_or(|basis| basis.leaves_out(j)));
+        match wild[..] {
+            [first, second, ..] => Err(Error::Invalid(format!(
+                "columns {first} and {second} of X hold a few values over ten million times their usual spread, which \
+                 drown the rest in float64. If those are fill values for missing data, drop their rows or give them a \
+                 sample_weight of 0"
+            ))),
+            _ => Ok(()),
         }
-        self.complete(&coef, gradient, output, out);
     }
 
-    /// Writes `coef` to `out`, with the intercept that goes with it in a solve for `gradient`.
-    pub fn complete(&self, coef: &[f64], gradient: &Theta, output: usize, out: &mut Theta) {
-        out.coef_mut(output).copy_from_slice(coef);
-        *out.intercept_mut(output) = gradient.intercept(output) / self.mass - simd::dot(&self.mean, coef);
-    }
-}
-
-/// One output's curvature at `theta`, as a pass measured it.
-struct Measured<'a> {
-    objective: &'a Objective<'a>,
-    request: &'a Curvature,
-    trial: &'a dyn Fn() -> Trial,
-    output: Option<usize>,
-    moments: &'a Moments,
-    mean: &'a [f64],
-    /// The diagonal to standardise by. Zero for a constant column.
-    variance: &'a [f64],
-}
-
-impl Measured<'_> {
-    fn basis(&self, scale: Vec<f64>, span: Span, whitening: Whitening) -> Basis {
-        Basis::new(scale, span, whitening, self.objective.penalty.largest_l2() > 0.0)
-    }
-
-    fn scale(&self, ridge_factor: f64) -> Vec<f64> {
-        let scale_of = |(j, &variance): (usize, &f64)| {
-            if variance > 0.0 { (variance + ridge_factor * self.objective.penalty.l2(j)).sqrt().recip() } else { 0.0 }
-        };
-        self.variance.iter().enumerate().map(scale_of).collect()
+    /// How far a step by `P^-1 g` can be from Newton's, as a share of its length, if `P` is the exact Hessian: the
+    /// rounding in its sums, magnified by its condition.
+    pub fn newton_error(&self, objective: &Objective) -> Option<f64> {
+        /// The weakest curvature is an estimate that errs high.
+        const MARGIN: f64 = 10.0;
+        let part = self.part(0);
+        let weakest = part.basis.as_ref().filter(|_| self.plan.curvature.is_exact())?.weakest_curvature();
+        let size: f64 =
+            part.scale.iter().zip(&part.mean).map(|(scale, mean)| 1.0 + part.mass * (mean * scale).powi(2)).sum();
+        Some(MARGIN * f64::EPSILON * (objective.data.shape.rows as f64 * size).sqrt() / weakest)
     }
 }

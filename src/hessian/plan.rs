@@ -1,24 +1,14 @@
-//! Chooses how much of the curvature to measure, by estimating what each choice costs for this shape.
+//! Chooses how much of the curvature to measure: lists the ways that suit the data, and takes the one of least [`cost`].
 
-use crate::base::error::has_room;
+use crate::base::error::{Error, Result, has_room};
+use crate::cost::{self, LARGE_BATCH, MOST_VALUES_FOR_CLASSES, WIDEST_MATRIX};
+use crate::dataset::Dataset;
 use crate::linalg::gram::Precision;
-use crate::objective::Objective;
-use crate::pass::{Curvature, Detail, Typical, work_by_entry};
+use crate::pass::{Curvature, Detail, Typical};
+use crate::settings::{Method, Settings};
 
-/// Up to this width a fit always builds a matrix, and `partial_fit` keeps one.
-pub const NARROW: usize = 512;
-/// Past this width a matrix takes gigabytes, and only the diagonal is used.
-pub const WIDEST_MATRIX: usize = 8192;
-/// The most values in the matrices of all classes together. Past it they share one.
-pub const MOST_VALUES_FOR_CLASSES: usize = 1 << 24;
-
-/// From this many rows, preconditioning a batch's gradient is cheaper than whitening its rows.
-pub const LARGE_BATCH: usize = 32;
-
-/// Whether a model is small enough to keep a matrix for each output.
-pub fn is_narrow(outputs: usize, columns: usize) -> bool {
-    columns <= NARROW && outputs.saturating_mul(columns * columns) <= MOST_VALUES_FOR_CLASSES
-}
+/// A fit holds up to this many copies of its matrices.
+const COPIES: f64 = 8.0;
 
 #[derive(Clone)]
 pub struct Plan {
@@ -27,94 +17,161 @@ pub struct Plan {
     pub price: f64,
 }
 
+/// What a plan depends on, beside the data. It is known before the first pass, which the size of a penalty may not be.
+#[derive(Clone, Copy)]
+pub struct Planner {
+    outputs: usize,
+    /// About how often the fit will build its matrix.
+    builds: f64,
+    has_constant_curvature: bool,
+    has_l1: bool,
+    has_l2: bool,
+    fit_intercept: bool,
+    whitens_rows: bool,
+}
+
+/// How a fit begins.
+pub struct Strategy {
+    pub planner: Planner,
+    pub first: Plan,
+    /// A matrix too dear to build unless the diagonal falls short, with its price in epochs.
+    pub later: Option<(Plan, f64)>,
+}
+
 impl Plan {
     pub fn diagonal() -> Self {
         Self { curvature: Curvature::new(Detail::Diagonal), price: 1.0 }
     }
 
-    /// The matrix that leads to the optimum soonest, if one fits in memory. It is finer than one that was `too_rough`.
-    pub fn matrix(objective: &Objective, too_rough: Option<&Curvature>) -> Option<Self> {
-        let (shape, outputs) = (&objective.shape, objective.loss.outputs());
-        let columns = shape.columns as f64;
-        // Blocks have to be fetched, so a pass costs more beside the arithmetic.
-        let pass = shape.work * if shape.blocks > 1 { 4.0 } else { 1.4 };
-
-        // `None` if a matrix of `side` rows does not fit. Otherwise, whether the classes have to share one.
-        let pooling = |side: f64| {
-            let pooled = outputs as f64 * side * columns > MOST_VALUES_FOR_CLASSES as f64;
-            let values = side * columns * if pooled { 1.0 } else { outputs as f64 };
-            (side * columns <= WIDEST_MATRIX.pow(2) as f64 && has_room(8.0 * values)).then_some(pooled)
-        };
-        let rank = (shape.counted_rows - usize::from(objective.fit_intercept)) as f64;
-        // A ridge penalty fills in the directions that the rows lack, and takes longer to express by the rows.
-        let prefers_columns =
-            || objective.penalty.largest_l2() > 0.0 && 1.5 * rank >= columns && pooling(columns).is_some();
-        let few_rows = rank < columns && objective.penalty.l1 == 0.0 && !prefers_columns();
-        let side = if few_rows { shape.counted_rows as f64 } else { columns };
-        let (values, pooled) = (side * columns, pooling(side)?);
-        let matrices = if pooled { 1.0 } else { outputs as f64 };
-
-        let (curvature, measure) = if few_rows {
-            (
-                Curvature::new(Detail::RowSpace),
-                40.0 * values + columns * Precision::Double.work_per_row(shape.counted_rows),
-            )
-        } else {
-            let total = |&(_, measure, passes): &(Curvature, f64, f64)| {
-                builds(objective) * measure + passes * (pass + 3.0 * values)
-            };
-            let options = options(objective, too_rough);
-            let (curvature, measure, _) = options.into_iter().min_by(|a, b| total(a).total_cmp(&total(b)))?;
-            (curvature, measure)
-        };
-        let factorise = side * side * (20.0 + side / 45.0);
-        let price = matrices * (measure + factorise) / (pass * outputs.div_ceil(2) as f64);
-        Some(Self { curvature: Curvature { pooled, ..curvature }, price })
-    }
-}
-
-/// About how often a fit builds its matrix.
-pub fn builds(objective: &Objective) -> f64 {
-    if objective.has_constant_curvature() { 1.0 } else { 3.0 }
-}
-
-/// The ways to measure a matrix of the columns, each with its cost and the passes that the descent then takes.
-fn options(objective: &Objective, too_rough: Option<&Curvature>) -> Vec<(Curvature, f64, f64)> {
-    let shape = &objective.shape;
-    let (rows, columns, entries) = (shape.rows as f64, shape.columns as f64, nonzeros_in_a_row(objective));
-    let by_entry = rows * work_by_entry(entries, shape.columns) + if shape.sparse { 0.0 } else { shape.work };
-    let mut options = vec![(Curvature { mostly_zeros: !shape.sparse, ..Curvature::new(Detail::Exact) }, by_entry, 0.5)];
-
-    // Indicators often add up to one, and it takes double precision to be sure of that.
-    let allows_single = too_rough.is_none() && entries > 0.8 * columns;
-    let allows_sketch = too_rough.is_none_or(|rough| rough.precision == Precision::Single);
-    for precision in [Precision::Double, Precision::Single].into_iter().take(1 + usize::from(allows_single)) {
-        let (of, per_row) =
-            (|detail| Curvature { precision, ..Curvature::new(detail) }, precision.work_per_row(shape.columns));
-        let is_checked = precision == Precision::Single && objective.has_constant_curvature();
-        options.push((of(Detail::Exact), rows * per_row, if is_checked { 1.5 } else { 0.5 }));
-        for rows_per_bucket in (1..20).map(|doublings| 1 << doublings).filter(|_| allows_sketch) {
-            let buckets = shape.counted_rows as f64 / rows_per_bucket as f64;
-            if buckets < (4.0 * columns).max(2048.0) {
-                break;
-            }
-            // Each pass shrinks the gap by about `columns / buckets`, and it has to shrink by about e^20.
-            // Where the curvature varies, a few of those passes would be taken anyway.
-            let passes = (20.0 / (buckets / columns).ln() - (builds(objective) - 1.0)).max(0.5);
-            options.push((of(Detail::Sketch { rows_per_bucket }), 3.5 * shape.work + buckets * per_row, passes));
+    /// The name by which tests force it.
+    pub fn name(&self) -> &'static str {
+        match self.curvature {
+            Curvature { detail: Detail::Diagonal, .. } => "diagonal",
+            Curvature { detail: Detail::RowSpace, .. } => "row space",
+            Curvature { detail: Detail::Sketch { .. }, precision: Precision::Single, .. } => "single sketch",
+            Curvature { detail: Detail::Sketch { .. }, .. } => "sketch",
+            Curvature { precision: Precision::Single, .. } => "single",
+            Curvature { mostly_zeros: true, .. } => "by entry",
+            Curvature { .. } => "exact",
         }
     }
-    options
+}
+
+impl Strategy {
+    pub fn new(data: &Dataset, settings: &Settings) -> Result<Self> {
+        let (planner, shape) = (Planner::new(settings), &data.shape);
+        if let Some(name) = &settings.preconditioner {
+            let mut plans =
+                planner.matrices(data, |_| true).into_iter().map(|(plan, _)| plan).chain([Plan::diagonal()]);
+            let first = plans.find(|plan| plan.name() == name);
+            let first = first.ok_or_else(|| Error::Invalid(format!("no {name} preconditioner suits this fit")))?;
+            return Ok(Self { planner, first, later: None });
+        }
+        let Some(matrix) = planner.best_matrix(data, None) else {
+            return Ok(Self { planner, first: Plan::diagonal(), later: None });
+        };
+        let mut price = matrix.price;
+        if planner.whitens_rows {
+            price = cost::price_with_whitening(price, shape.entries, shape.columns.min(shape.rows), shape.work);
+        }
+        Ok(if cost::builds_matrix_at_once(shape.columns, price, shape.sparse || planner.has_l2) {
+            Self { planner, first: matrix, later: None }
+        } else {
+            let later = (!planner.has_l1).then_some((matrix, planner.builds * price));
+            Self { planner, first: Plan::diagonal(), later }
+        })
+    }
+}
+
+impl Planner {
+    fn new(settings: &Settings) -> Self {
+        let has_small_steps = matches!(settings.method, Method::Stochastic | Method::Minibatch { size: ..LARGE_BATCH });
+        let has_constant_curvature = settings.loss.has_constant_curvature();
+        Self {
+            outputs: settings.loss.outputs(),
+            builds: cost::builds(has_constant_curvature),
+            has_constant_curvature,
+            has_l1: settings.l1 > 0.0,
+            has_l2: settings.l2 != Some(0.0),
+            fit_intercept: settings.fit_intercept,
+            whitens_rows: has_small_steps && settings.fixed_rate.is_none(),
+        }
+    }
+
+    /// The matrix that leads to the optimum soonest, if one fits in memory. It is finer than one that was `too_rough`.
+    pub fn best_matrix(&self, data: &Dataset, too_rough: Option<&Curvature>) -> Option<Plan> {
+        let allows_single =
+            too_rough.is_none() && cost::allows_single_precision(nonzeros_in_a_row(data), data.shape.columns as f64);
+        let allows_sketch = too_rough.is_none_or(|rough| rough.precision == Precision::Single);
+        let is_allowed = |way: &Curvature| {
+            (allows_single || way.precision == Precision::Double)
+                && (allows_sketch || !matches!(way.detail, Detail::Sketch { .. }))
+        };
+        self.matrices(data, is_allowed).into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).map(|(plan, _)| plan)
+    }
+
+    /// Each matrix that suits the data and fits in memory, with the work of a whole fit by it.
+    fn matrices(&self, data: &Dataset, is_allowed: impl Fn(&Curvature) -> bool) -> Vec<(Plan, f64)> {
+        let (shape, outputs) = (&data.shape, self.outputs as f64);
+        let (columns, pass) = (shape.columns as f64, cost::pass(shape.work, shape.blocks));
+        // `None` if a matrix of `side` rows does not fit. Otherwise, whether the classes have to share one.
+        let pooling = |side: f64| {
+            let pooled = outputs * side * columns > MOST_VALUES_FOR_CLASSES as f64;
+            let values = side * columns * if pooled { 1.0 } else { outputs };
+            (side * columns <= WIDEST_MATRIX.pow(2) as f64 && has_room(COPIES * values)).then_some(pooled)
+        };
+        let rank = (shape.counted_rows - usize::from(self.fit_intercept)) as f64;
+        let prefers_columns =
+            || self.has_l2 && cost::ridge_prefers_columns(rank, columns) && pooling(columns).is_some();
+        let few_rows = rank < columns && !self.has_l1 && !prefers_columns();
+        let side = if few_rows { shape.counted_rows as f64 } else { columns };
+        let Some(pooled) = pooling(side) else { return vec![] };
+        let ways = if few_rows {
+            vec![(Curvature::new(Detail::RowSpace), cost::row_space(shape.counted_rows, shape.columns), 0.0)]
+        } else {
+            self.ways_by_columns(data)
+        };
+        let per_pass = if pooled { 1.0 } else { outputs } / (pass * self.outputs.div_ceil(2) as f64);
+        let priced = |(curvature, measuring, passes): (Curvature, f64, f64)| {
+            let price = (measuring + cost::factorising(side)) * per_pass;
+            let whole_fit = self.builds * measuring + passes * (pass + cost::solving(side * columns));
+            (Plan { curvature: Curvature { pooled, ..curvature }, price }, whole_fit)
+        };
+        ways.into_iter().filter(|way| is_allowed(&way.0)).map(priced).collect()
+    }
+
+    /// The ways to measure a matrix of the columns, each with its work and the passes that the descent then takes.
+    fn ways_by_columns(&self, data: &Dataset) -> Vec<(Curvature, f64, f64)> {
+        let shape = &data.shape;
+        let (rows, finding_nonzeros) = (shape.rows as f64, if shape.sparse { 0.0 } else { shape.work });
+        let by_entry = rows * cost::gram_row_by_entry(nonzeros_in_a_row(data), shape.columns) + finding_nonzeros;
+        let exact = Curvature { mostly_zeros: !shape.sparse, ..Curvature::new(Detail::Exact) };
+        let mut ways = vec![(exact, by_entry, cost::passes_after_matrix(false))];
+        for precision in [Precision::Double, Precision::Single] {
+            let (of, per_row) =
+                (|detail| Curvature { precision, ..Curvature::new(detail) }, precision.work_per_row(shape.columns));
+            let passes = cost::passes_after_matrix(precision == Precision::Single && self.has_constant_curvature);
+            ways.push((of(Detail::Exact), rows * per_row, passes));
+            let sketch = |doublings: u32| {
+                let (rows_per_bucket, columns) = (1 << doublings, shape.columns as f64);
+                let buckets = shape.counted_rows as f64 / rows_per_bucket as f64;
+                let passes = cost::passes_after_sketch(buckets, columns, self.builds)?;
+                Some((of(Detail::Sketch { rows_per_bucket }), cost::sketching(shape.work) + buckets * per_row, passes))
+            };
+            ways.extend((1..20).map_while(sketch));
+        }
+        ways
+    }
 }
 
 /// On average, once the row is centred.
-fn nonzeros_in_a_row(objective: &Objective) -> f64 {
-    let shape = &objective.shape;
+fn nonzeros_in_a_row(data: &Dataset) -> f64 {
+    let shape = &data.shape;
     if shape.sparse {
         return shape.entries as f64 / shape.rows as f64;
     }
     let share = |typical: &Typical| {
-        if objective.origin.centre.at(typical.column) == typical.median { typical.differing.into() } else { 1.0 }
+        if data.origin.centre.at(typical.column) == typical.median { typical.differing.into() } else { 1.0 }
     };
     shape.sample.columns.iter().map(share).sum()
 }

@@ -17,6 +17,10 @@ pub const NULL_ENERGY: f64 = 1e-22;
 const TRUSTED: f64 = 1e-10;
 /// The weakest pivot, beside the strongest, that one round of pivoted Cholesky accepts.
 const ROUND: f64 = 1e-9;
+/// How many times the energy of the columns' own rounding a direction needs, to be taken without a second look.
+const CLEAR_OF_NOISE: f64 = 1e4;
+/// Taking a large overlap out of a direction leaves its energy unknown below this share of the overlap's.
+const OVERLAP_ROUNDING: f64 = 1e-3;
 
 pub struct Whitening {
     pub basis: LinearMap,
@@ -26,7 +30,7 @@ pub struct Whitening {
     pub weakest: f64,
 }
 
-pub struct Problem<'a> {
+pub struct Measurements<'a> {
     /// Makes the lower triangle of `H`, of standardised columns.
     pub matrix: &'a dyn Fn() -> Mat<f64>,
     /// Whether `matrix` is only a sketch of what `probe` measures.
@@ -40,10 +44,10 @@ pub struct Problem<'a> {
     pub probe: &'a dyn Fn(MatRef<f64>) -> Result<(Mat<f64>, Mat<f64>)>,
 }
 
-impl Problem<'_> {
+impl Measurements<'_> {
     /// The least that plain Cholesky can tell from rounding, where the largest on the diagonal is `top`.
     pub fn least_curvature(&self, top: f64) -> f64 {
-        top * TRUSTED.max(1e4 * self.noise.iter().map(|noise| noise * noise).sum::<f64>())
+        top * TRUSTED.max(CLEAR_OF_NOISE * self.noise.iter().map(|noise| noise * noise).sum::<f64>())
     }
 }
 
@@ -52,16 +56,16 @@ pub fn largest_diagonal(matrix: &Mat<f64>) -> f64 {
 }
 
 /// `None` if a sketch has lost a direction that the rows have.
-pub fn whiten(problem: Problem, team: &Team) -> Result<Option<Whitening>> {
+pub fn whiten(measurements: Measurements, team: &Team) -> Result<Option<Whitening>> {
     const MOST_PROBES: usize = 10;
-    let matrix = (problem.matrix)();
+    let matrix = (measurements.matrix)();
     let (size, top) = (matrix.nrows(), largest_diagonal(&matrix));
-    let least = problem.least_curvature(top);
+    let least = measurements.least_curvature(top);
     if let Some(whitening) = whiten_at_once(matrix, least, team)? {
         return Ok(Some(whitening));
     }
 
-    let Problem { matrix, sketched, noise, are_null, probe } = problem;
+    let Measurements { matrix, sketched, noise, are_null, probe } = measurements;
     let (mut basis, mut rest) = split(matrix(), least.max(ROUND * top), team)?;
     for probes in 1..=MOST_PROBES {
         if rest.ncols() == 0 {
@@ -87,8 +91,7 @@ pub fn whiten(problem: Problem, team: &Team) -> Result<Option<Whitening>> {
             continue;
         }
         energy -= product(overlap.transpose(), overlap.as_ref(), team)?;
-        // What is left of a large overlap is not known to many digits.
-        let least = (ROUND * top).max(1e-3 * overlap.squared_norm_l2()).max(NULL_ENERGY);
+        let least = (ROUND * top).max(OVERLAP_ROUNDING * overlap.squared_norm_l2()).max(NULL_ENERGY);
         let (found, left) = split(energy, least, team)?;
         let found = product(rest.as_ref(), found.as_ref(), team)?;
         basis.resize_with(size, basis.ncols() + found.ncols(), {

@@ -10,10 +10,10 @@ use crate::base::error::Result;
 use crate::base::simd::{self, Cpu, LANES, dispatch};
 use crate::base::theta::Theta;
 use crate::data::Tile;
-use crate::gauge::Gauge;
+use crate::hessian::Hessian;
 use crate::objective::Objective;
 use crate::problem::loss::{Loss, Terms};
-use crate::problem::penalty::Nonzeros;
+use crate::problem::scale::Nonzeros;
 
 #[derive(Clone)]
 pub struct Adaptive {
@@ -70,25 +70,25 @@ impl Adaptive {
         }
     }
 
-    pub fn after(theta: Theta, objective: &Objective, gauge: &Gauge, tally: &Tally) -> Self {
-        let (weight, columns) = (objective.shape.weight, theta.columns());
+    pub fn after(theta: Theta, objective: &Objective, hessian: &Hessian, tally: &Tally) -> Self {
+        let (weight, columns) = (objective.data.shape.weight, theta.columns());
         let remembered_rows = tally.rows * weight / tally.weight;
         let column_of = |values: &Nonzeros| Column {
             values: Nonzeros { weight: values.weight / weight * tally.rows, ..*values },
             scale: 0.0,
             last_row: tally.rows,
         };
-        let row_size: f64 = objective.nonzeros.iter().map(|column| column.weight / weight).sum();
+        let row_size: f64 = objective.data.nonzeros.iter().map(|column| column.weight / weight).sum();
         let mut evidence = Vec::with_capacity(theta.outputs() * (columns + 1));
-        for part in (0..theta.outputs()).map(|k| gauge.part(k)) {
+        for part in (0..theta.outputs()).map(|k| hessian.part(k)) {
             for (j, curvature) in part.diagonal.iter().enumerate() {
-                let scale = objective.nonzeros.get(j).map_or(0.0, |column| column.squared_scale(weight));
-                let prior = |learner| scale * row_size.max(1.0) / boldness(objective.loss, learner);
+                let scale = objective.data.nonzeros.get(j).map_or(0.0, |column| column.squared_scale(weight));
+                let prior = |learner| scale * row_size.max(1.0) / boldness(objective.problem.loss, learner);
                 evidence.push(each(|learner| at_face_value(prior(learner), curvature * remembered_rows)));
             }
             evidence.push([at_face_value(1.0, part.mass * remembered_rows); 3]);
         }
-        let mut own_columns: Vec<Column> = objective.nonzeros.iter().map(column_of).collect();
+        let mut own_columns: Vec<Column> = objective.data.nonzeros.iter().map(column_of).collect();
         own_columns.resize(columns, Column::default());
         Self {
             totals: Totals { row_size, ..Totals::default() },
@@ -261,7 +261,7 @@ impl Adaptive {
         let priors = each(|l| self.totals.row_size.max(1.0) / boldness(lesson.loss, l));
         let of_columns = desk.set_rates(cpu, output, priors, lesson.settings.half_life.is_some());
         // A classifier's intercept must not run off after one row.
-        let intercept_prior = if lesson.loss.is_regression() { 1e-8 } else { 0.1 };
+        let intercept_prior = if lesson.loss.is_of_residual() { 1e-8 } else { 0.1 };
         let evidence = &mut self.evidence[(output + 1) * (self.columns.len() + 1) - 1];
         let mut known = [0.0; LANES];
         known[..3].copy_from_slice(&each(|l| evidence[l] * lesson.retention));
@@ -295,7 +295,7 @@ fn each(of_learner: impl Fn(usize) -> f64) -> [f64; 3] {
 
 /// The ratio of signal to noise that a learner expects. A classifier's curvature is at most a quarter.
 fn boldness(loss: Loss, learner: usize) -> f64 {
-    [1.5, 0.25, 10.0][learner] * if loss.is_regression() { 1.0 } else { 4.0 }
+    [1.5, 0.25, 10.0][learner] * if loss.is_of_residual() { 1.0 } else { 4.0 }
 }
 
 /// The evidence at which [`rate`] is a Kalman filter's for `information`. A fit has allowed for correlation already.

@@ -98,11 +98,11 @@ impl Memory {
         // The pass measures residuals from that row's, which is this.
         let missed = target - dispatch!(cpu => self.margin(cpu, &centre, coef, &mut apart));
         let origin = Origin { centre: Centre::new(&centre[..columns]), target }.into();
-        let trial = Trial { loss: Loss::HalfSquared, origin, theta: Theta::new(&coef[..columns], &[0.0]) };
+        let trial = Trial { loss: Loss::SQUARED, origin, theta: Theta::new(&coef[..columns], &[0.0]) };
         let pass = Evaluate { trial, curvature: Some(Curvature::new(Detail::Exact)), count_nonzeros: false };
         let sums = Source::Memory(block).run(&pass, team)?;
 
-        let (known, moments, residual) = (self.totals.mass, &sums.moments[0], -sums.gradient.intercept(0));
+        let (known, moments, residual) = (self.totals.mass, &sums.quadratics[0], -sums.gradient.intercept(0));
         let share = if moves_mean { added / (known + added) } else { 0.0 };
         // The block's mean, from its centre and from the old mean.
         let mean: Vec<f64> = moments.first.iter().map(|sum| if moves_mean { sum / added } else { 0.0 }).collect();

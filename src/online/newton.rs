@@ -14,12 +14,13 @@ use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
 use crate::base::simd::{self, Buffer, Cpu, SimdBase, dispatch};
 use crate::base::theta::Theta;
-use crate::gauge::Gauge;
-use crate::hessian::KeptRows;
+use crate::hessian::Hessian;
 use crate::linalg::gram::{Gram, Precision, SLAB_ROWS};
 use crate::objective::Objective;
-use crate::problem::loss::{Loss, Terms};
-use crate::problem::penalty::Nonzeros;
+use crate::pass::Quadratic;
+use crate::problem::loss::Terms;
+use crate::problem::scale::Nonzeros;
+use std::sync::Arc;
 
 /// The prior holds each standardised coefficient with the weight of this many rows. It does not fade, which keeps
 /// calendar columns tame when a short memory makes them collinear. A whole row would cost accuracy on correlated ones.
@@ -35,8 +36,8 @@ const ROWS_FOR_A_PASS: usize = 256;
 pub struct Newton {
     pub theta: Theta,
     memories: Vec<Memory>,
-    /// After a fit to fewer rows than columns, each output's rows and their weight, until its matrix is needed.
-    unmultiplied: Vec<(KeptRows, f64)>,
+    /// After a fit, each output's curvature, until its matrix is needed.
+    unmultiplied: Vec<Arc<Quadratic>>,
     /// Kept between calls only to save allocating it for every row.
     room: Option<Box<Room>>,
 }
@@ -75,27 +76,27 @@ impl Newton {
         }
     }
 
-    pub fn after(theta: Theta, objective: &Objective, gauge: &Gauge, tally: &Tally) -> Self {
-        let (columns, weight) = (theta.columns(), objective.shape.weight);
+    pub fn after(theta: Theta, objective: &Objective, hessian: &Hessian, tally: &Tally) -> Self {
+        let (columns, weight) = (theta.columns(), objective.data.shape.weight);
         let padded = |value: &dyn Fn(usize) -> f64| {
             let mut vector = simd::zeros(simd::padded(columns));
             (0..columns).for_each(|j| vector[j] = value(j));
             vector
         };
         let memory_of = |k: usize| {
-            let (part, coef) = (gauge.part(k), theta.coef(k));
+            let (part, coef) = (hessian.part(k), theta.coef(k));
             Memory {
                 totals: Totals { mass: part.mass * weight, lifetime_mass: part.mass * tally.weight, level: 0.0 },
-                latest: padded(&|j| objective.origin.centre.at(j)),
+                latest: padded(&|j| objective.data.origin.centre.at(j)),
                 offset: padded(&|j| part.mean[j]),
                 spread: padded(&|j| part.diagonal[j] * tally.weight),
                 anchor: padded(&|j| coef[j]),
-                pull: padded(&|j| objective.penalty.l2(j) * weight * coef[j]),
-                factor: part.gram.as_ref().map_or_else(|| Factor::zeros(0), |gram| Factor::of(gram, weight)),
+                pull: padded(&|j| objective.problem.penalty.l2(j) * weight * coef[j]),
+                factor: Factor::zeros(0),
             }
         };
         let memories = (0..theta.outputs()).map(memory_of).collect();
-        let unmultiplied = (0..theta.outputs()).filter_map(|k| Some((gauge.part(k).rows.clone()?, weight))).collect();
+        let unmultiplied = (0..theta.outputs()).filter_map(|k| hessian.part(k).quadratic.clone()).collect();
         let mut newton = Self { memories, unmultiplied, theta, room: None };
         newton.set_levels();
         newton
@@ -119,8 +120,9 @@ impl Newton {
     }
 
     fn multiply_rows(&mut self) {
-        for (memory, (rows, weight)) in self.memories.iter_mut().zip(self.unmultiplied.drain(..)) {
-            memory.factor = Factor::of(&rows.gram(), weight);
+        for (memory, quadratic) in self.memories.iter_mut().zip(self.unmultiplied.drain(..)) {
+            let gram = quadratic.centred_gram(&memory.offset[..self.theta.columns()], 1.0, &Team::alone());
+            memory.factor = Factor::of(&gram.ok().flatten().expect("a narrow fit has a matrix"), 1.0);
         }
     }
 
@@ -146,12 +148,13 @@ impl Newton {
             .iter_mut()
             .enumerate()
             .for_each(|(k, draft)| draft.coef[..columns].copy_from_slice(self.theta.coef(k)));
-        if lesson.loss == Loss::HalfSquared && lesson.retention == 1.0 && block.counted_rows >= ROWS_FOR_A_PASS {
+        if lesson.loss.has_constant_curvature() && lesson.retention == 1.0 && block.counted_rows >= ROWS_FOR_A_PASS {
             return self.learn_by_passes(&mut room, lesson, tally);
         }
         // Squared-loss rows do not depend on the coefficients, so many can be added as one matrix product.
-        let in_bulk = lesson.loss == Loss::HalfSquared && block.counted_rows > 4 + columns / 4;
-        let rows_per_solve = |tally: &Tally| if lesson.loss == Loss::HalfSquared { rows_per_solve(tally) } else { 1.0 };
+        let in_bulk = lesson.loss.has_constant_curvature() && block.counted_rows > 4 + columns / 4;
+        let rows_per_solve =
+            |tally: &Tally| if lesson.loss.has_constant_curvature() { rows_per_solve(tally) } else { 1.0 };
         let (mut next_solve, last_row) = (tally.rows + rows_per_solve(tally), tally.rows + block.counted_rows as f64);
         self.make_ready(in_bulk, lesson.team)?;
         lesson.for_each_tile(|rows, tile| {
@@ -210,8 +213,8 @@ impl Newton {
         for ((memory, draft), margin) in self.memories.iter().zip(&mut room.drafts).zip(&mut *margins) {
             *margin = memory.margin(cpu, x, &draft.coef, &mut draft.deviation);
         }
-        if loss == Loss::HalfSquared {
-            let unaided = crate::problem::loss::half_squared(target, margins[0] - room.drafts[0].drift);
+        if loss.has_constant_curvature() {
+            let unaided = loss.at(target, margins[0] - room.drafts[0].drift);
             tally.record_loss(weight * unaided.value, weight, retention);
         } else {
             loss.at_rows(&[target], margins, &mut room.terms);
@@ -220,7 +223,7 @@ impl Newton {
         tally.count_row(weight, retention);
 
         for (k, (memory, draft)) in self.memories.iter_mut().zip(&mut room.drafts).enumerate() {
-            let (curvature, residual) = if loss == Loss::HalfSquared {
+            let (curvature, residual) = if loss.has_constant_curvature() {
                 (1.0, target - margins[k])
             } else {
                 let slope = room.terms.slopes[k];
@@ -258,9 +261,9 @@ impl Newton {
     #[inline(never)]
     fn solve(&mut self, room: &mut Room, lesson: &Lesson, tally: &Tally, nonzeros: &[Nonzeros]) -> Result<()> {
         let (columns, l2) = (self.theta.columns(), lesson.settings.l2);
-        let prior_rows = if lesson.loss.is_regression() || l2.is_none() { PRIOR_ROWS } else { PRIOR_ROWS_OF_CLASSES };
+        let prior_rows = if lesson.loss.is_of_residual() || l2.is_none() { PRIOR_ROWS } else { PRIOR_ROWS_OF_CLASSES };
         // What a solve leaves is taken up by the next. Only least squares has an exact answer to keep to meanwhile.
-        let tolerance = if lesson.loss == Loss::HalfSquared { 1e-8 } else { 1e-2 };
+        let tolerance = if lesson.loss.has_constant_curvature() { 1e-8 } else { 1e-2 };
         let (prior, held) = (&mut room.prior[..columns], &mut room.row[..columns]);
         for (k, (memory, draft)) in self.memories.iter_mut().zip(&mut room.drafts).enumerate() {
             draft.flush(&mut memory.factor, &mut room.gram, lesson)?;

@@ -1,11 +1,12 @@
-//! Gathers one shard's [`Moments`].
+//! Gathers one shard's [`Quadratic`].
 
-use super::curvature::{BUCKETS, Curvature, Detail, Moments, work_by_entry};
-use super::{Linearised, Shard};
+use super::curvature::{BUCKETS, Curvature, Detail};
+use super::{Linearised, Quadratic, Shard};
 use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::random::hash;
 use crate::base::simd::{self, Buffer, Cpu, dispatch};
+use crate::cost;
 use crate::data::{Packed, SparseTile, Tile};
 use crate::linalg::gram::{Gram, Precision, SLAB_ROWS, Triangle};
 
@@ -26,7 +27,7 @@ pub(super) struct Collector<'a> {
 struct Part {
     columns: usize,
     with_targets: bool,
-    moments: Moments,
+    quadratic: Quadratic,
     panel: Buffer,
     waiting: usize,
     entries: Vec<(usize, f64)>,
@@ -55,12 +56,19 @@ impl<'a> Collector<'a> {
         let kept = if detail == Detail::RowSpace { rows.min(columns) * simd::padded(columns + 1) } else { 0 };
         let new_part = |_| {
             let (first, second) = (vec![0.0; simd::padded(columns)], vec![0.0; simd::padded(columns)]);
-            let moments =
-                Moments { mass: 0.0, first, second, matrix: Triangle::zeros(side), rows: Vec::with_capacity(kept) };
+            let quadratic = Quadratic {
+                fidelity: request.fidelity(),
+                columns,
+                mass: 0.0,
+                first,
+                second,
+                matrix: Triangle::zeros(side),
+                rows: Vec::with_capacity(kept),
+            };
             Part {
                 columns,
                 with_targets,
-                moments,
+                quadratic,
                 panel: simd::zeros(panel_rows * simd::padded(side)),
                 waiting: 0,
                 entries: vec![],
@@ -103,8 +111,8 @@ impl<'a> Collector<'a> {
                 roots.clear();
                 roots.extend(curvatures.iter().map(|curvature| curvature.sqrt()));
                 if !self.request.is_exact() {
-                    part.moments.mass += simd::sum_on(cpu, curvatures);
-                    tile.add_moments(cpu, curvatures, &mut part.moments.first, &mut part.moments.second);
+                    part.quadratic.mass += simd::sum_on(cpu, curvatures);
+                    tile.add_moments(cpu, curvatures, &mut part.quadratic.first, &mut part.quadratic.second);
                 }
                 match (self.detail, tile) {
                     (Detail::Diagonal, _) => {}
@@ -120,22 +128,23 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Vec<Moments>> {
+    pub fn finish(mut self) -> Result<Vec<Quadratic>> {
         let finish = |mut part: Part| {
             part.flush(&mut self.gram)?;
-            let (Moments { mass, first, second, matrix, .. }, columns) = (&mut part.moments, part.columns);
+            let (Quadratic { mass, first, second, matrix, .. }, columns) = (&mut part.quadratic, part.columns);
             if self.request.is_exact() {
                 *mass = matrix.column(columns)[0];
                 (0..columns).for_each(|j| (first[j], second[j]) = (matrix.column(j)[columns - j], matrix.column(j)[0]));
             }
-            Ok(part.moments)
+            Ok(part.quadratic)
         };
         self.parts.into_iter().map(finish).collect()
     }
 }
 
 fn is_cheaper_by_entry(tile: SparseTile, columns: usize) -> bool {
-    work_by_entry(tile.indices().len() as f64 / tile.rows() as f64, columns) < Precision::Double.work_per_row(columns)
+    cost::gram_row_by_entry(tile.indices().len() as f64 / tile.rows() as f64, columns)
+        < Precision::Double.work_per_row(columns)
 }
 
 impl Part {
@@ -174,7 +183,7 @@ impl Part {
             entries.extend(self.with_targets.then(|| (self.columns + 1, targets[i])));
             // From the end, so that the inner loop's lengths are 1, 2, 3 in every row, which the CPU learns.
             for (place, &(j, value)) in entries.iter().enumerate().rev() {
-                let (column, scaled) = (self.moments.matrix.column_mut(j), curvature * value);
+                let (column, scaled) = (self.quadratic.matrix.column_mut(j), curvature * value);
                 entries[place..].iter().for_each(|&(l, other)| column[l - j] += scaled * other);
             }
         }
@@ -204,7 +213,7 @@ impl Part {
 
     #[inline(always)]
     fn keep_rows<C: Cpu>(&mut self, cpu: C, tile: Tile, roots: &[f64]) {
-        let (width, rows) = (self.width(), &mut self.moments.rows);
+        let (width, rows) = (self.width(), &mut self.quadratic.rows);
         for (i, &root) in roots.iter().enumerate().filter(|(_, root)| **root > 0.0) {
             let slot = rows.len() / width;
             rows.resize((slot + 1) * width, 0.0);
@@ -214,6 +223,6 @@ impl Part {
 
     fn flush(&mut self, gram: &mut Gram) -> Result<()> {
         let filled = std::mem::take(&mut self.waiting) * self.width();
-        gram.add_panel(&mut self.moments.matrix.columns_mut(), 1.0, &self.panel[..filled], &Team::alone())
+        gram.add_panel(&mut self.quadratic.matrix.columns_mut(), 1.0, &self.panel[..filled], &Team::alone())
     }
 }

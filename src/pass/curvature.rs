@@ -1,12 +1,12 @@
-//! The second-order sums of a pass: `sum_i h_i a_i a_i'` for `a_i = (x_i - centre, 1)`, in as much detail as asked.
+//! How much of the curvature a pass is to measure, and how that cuts the rows for threads.
 
 use serde::{Deserialize, Serialize};
 
 use super::Sharding;
-use crate::base::simd;
 use crate::base::theta::Theta;
+use crate::cost;
 use crate::data::Matrix;
-use crate::linalg::gram::{Precision, SLAB_ROWS, Triangle};
+use crate::linalg::gram::{Precision, SLAB_ROWS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Detail {
@@ -21,6 +21,19 @@ pub enum Detail {
     RowSpace,
 }
 
+/// How nearly a measured matrix is the true one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fidelity {
+    pub detail: Detail,
+    pub precision: Precision,
+}
+
+impl Fidelity {
+    pub fn is_exact(self) -> bool {
+        self.detail == Detail::Exact && self.precision == Precision::Double
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Curvature {
     pub detail: Detail,
@@ -33,27 +46,10 @@ pub struct Curvature {
     pub columns: Option<Vec<u32>>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Moments {
-    /// The sums of `h`, `h x` and `h x^2`.
-    pub mass: f64,
-    pub first: Vec<f64>,
-    pub second: Vec<f64>,
-    /// Of `columns + 1`, if asked for. It may end with a further row for the targets.
-    pub matrix: Triangle,
-    /// The rows `sqrt(h) a`, padded, if asked for.
-    pub rows: Vec<f64>,
-}
-
 /// A hand's sketch fits in the L2 cache at moderate widths.
 pub(super) const BUCKETS: usize = 512;
 /// Runs this short are dealt out in turn, so that neighbouring rare rows do not crowd one hand's buckets.
 const SKETCH_RUN: usize = BUCKETS / 4;
-
-/// What a row of so many entries costs, if they are added to a Gram matrix pair by pair. A larger one is further away.
-pub fn work_by_entry(entries: f64, columns: usize) -> f64 {
-    (entries + 4.0).powi(2) * (1.0 + columns as f64 / 600.0).min(3.0)
-}
 
 impl Curvature {
     /// In double precision, of every column and for each output.
@@ -63,7 +59,11 @@ impl Curvature {
 
     /// Whether the matrix holds the true sums, with all their digits.
     pub fn is_exact(&self) -> bool {
-        self.detail == Detail::Exact && self.precision == Precision::Double
+        self.fidelity().is_exact()
+    }
+
+    pub fn fidelity(&self) -> Fidelity {
+        Fidelity { detail: self.detail, precision: self.precision }
     }
 
     pub(super) fn matrices(&self, outputs: usize) -> usize {
@@ -77,7 +77,7 @@ impl Curvature {
         let per_row = if self.mostly_zeros {
             3.0 * columns as f64
         } else {
-            work_by_entry(x.entries() as f64 / rows.max(1) as f64, columns)
+            cost::gram_row_by_entry(x.entries() as f64 / rows.max(1) as f64, columns)
         };
         let (per_row, squares) =
             (per_row.min(dense), theta.values().len() + matrices * (columns + 2).pow(2) / 2 + SLAB_ROWS * columns);
@@ -95,15 +95,5 @@ impl Curvature {
                 Sharding { shards: plain.shards.min(hands), hands, run: SKETCH_RUN, ..plain }
             }
         }
-    }
-}
-
-impl Moments {
-    pub(super) fn add(&mut self, mut other: Self) {
-        self.mass += other.mass;
-        simd::add_scaled(&mut self.first, 1.0, &other.first);
-        simd::add_scaled(&mut self.second, 1.0, &other.second);
-        self.matrix.add(&other.matrix);
-        self.rows.append(&mut other.rows);
     }
 }

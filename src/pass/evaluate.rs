@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::collector::Collector;
-use super::curvature::{Curvature, Moments};
-use super::{Additive, Pass, Shard, Sharding, TILE_VALUES};
+use super::{Additive, Curvature, Pass, Quadratic, Shard, Sharding, TILE_VALUES};
 use crate::base::error::{Error, Result};
 use crate::base::simd::{self, Cpu, dispatch};
 use crate::base::theta::Theta;
+use crate::cost;
 use crate::data::{Block, Centre, Matrix, Pick, Reading, Tile, Values};
 use crate::problem::loss::{Loss, Terms};
 
@@ -48,6 +48,12 @@ pub struct Trial {
     pub loss: Loss,
     pub origin: Arc<Origin>,
     pub theta: Theta,
+}
+
+impl Trial {
+    pub fn new(loss: Loss, origin: Arc<Origin>, theta: Theta) -> Self {
+        Self { loss, origin, theta }
+    }
 }
 
 /// A tile's margins and loss terms, the latter multiplied by the rows' weights.
@@ -133,7 +139,7 @@ pub struct Sums {
     pub loss: f64,
     pub gradient: Theta,
     /// One for each output, or one for all, or none if no curvature was asked for.
-    pub moments: Vec<Moments>,
+    pub quadratics: Vec<Quadratic>,
     /// For each column, the weight of the rows where it is not zero.
     pub nonzero_weight: Vec<f64>,
 }
@@ -142,7 +148,7 @@ impl Additive for Sums {
     fn add(&mut self, other: Self) {
         self.loss += other.loss;
         self.gradient.add_scaled(1.0, &other.gradient);
-        self.moments.iter_mut().zip(other.moments).for_each(|(own, other)| own.add(other));
+        self.quadratics.iter_mut().zip(other.quadratics).for_each(|(own, other)| own.add(other));
         simd::add_scaled(&mut self.nonzero_weight, 1.0, &other.nonzero_weight);
     }
 }
@@ -153,7 +159,7 @@ impl Pass for Evaluate {
 
     fn sharding(&self, x: &Matrix) -> Sharding {
         let theta = &self.trial.theta;
-        let per_row = if self.trial.loss.is_regression() { 0.0 } else { 10.0 };
+        let per_row = if self.trial.loss.is_of_residual() { 0.0 } else { cost::EXPONENTIAL_LOSS };
         let work = (x.work() + per_row * x.rows() as f64) * theta.outputs().div_ceil(2) as f64;
         match &self.curvature {
             Some(curvature) => curvature.sharding(x, work, theta),
@@ -164,7 +170,7 @@ impl Pass for Evaluate {
     fn sum(&self, shard: &Shard) -> Result<Sums> {
         let (block, theta, centre) = (shard.block, &self.trial.theta, &self.trial.origin.centre);
         let nonzero_weight = vec![0.0; if self.count_nonzeros { theta.columns() } else { 0 }];
-        let mut sums = Sums { loss: 0.0, gradient: theta.zeros_like(), moments: vec![], nonzero_weight };
+        let mut sums = Sums { loss: 0.0, gradient: theta.zeros_like(), quadratics: vec![], nonzero_weight };
         let with_targets = self.is_all_in_the_matrix();
         let mut collector =
             self.curvature.as_ref().map(|request| Collector::new(request, shard, theta.outputs(), with_targets));
@@ -190,9 +196,9 @@ impl Pass for Evaluate {
             })?;
             collector.as_mut().map_or(Ok(()), |collector| collector.add(rows.start, tile, &mut rows_seen))
         })?;
-        sums.moments = collector.map_or(Ok(vec![]), Collector::finish)?;
+        sums.quadratics = collector.map_or(Ok(vec![]), Collector::finish)?;
         if with_targets {
-            let (matrix, last) = (&sums.moments[0].matrix, theta.columns() + 1);
+            let (matrix, last) = (&sums.quadratics[0].matrix, theta.columns() + 1);
             sums.loss = 0.5 * matrix.column(last)[0];
             (0..last).for_each(|j| sums.gradient.values_mut()[j] = -matrix.column(j)[last - j]);
             if !(sums.loss.is_finite() && sums.gradient.is_finite()) {
@@ -208,7 +214,7 @@ impl Evaluate {
     /// One more column of an exact Gram matrix holds them.
     fn is_all_in_the_matrix(&self) -> bool {
         self.curvature.as_ref().is_some_and(|request| request.is_exact() && request.columns.is_none())
-            && self.trial.loss == Loss::HalfSquared
+            && self.trial.loss.has_constant_curvature()
             && self.trial.theta.values().iter().all(|&value| value == 0.0)
     }
 }

@@ -10,7 +10,6 @@ use crate::base::simd::{self, dispatch};
 use crate::data::{Matrix, Packed, Pick, Reading};
 use crate::linalg::gram::{Gram, Precision, SLAB_ROWS, Triangle};
 use crate::linalg::{MatMut, MatRef};
-use crate::problem::loss::Loss;
 
 #[derive(Serialize, Deserialize)]
 pub struct Probe {
@@ -74,11 +73,11 @@ impl Pass for Probe {
         let (coef, intercepts) = self.directions.split_at(columns * width);
         let (mut rows_seen, mut nonzeros, mut gram) =
             (Linearised::default(), Packed::default(), Gram::new(Precision::Double));
-        let (mut curvatures, mut margins, mut slopes, mut room) = (vec![], vec![], vec![], vec![]);
+        let (mut curvatures, mut margins, mut slopes, mut scratch) = (vec![], vec![], vec![], vec![]);
         let tile_rows = block.x.rows_holding(PRODUCT_VALUES).clamp(32, SLAB_ROWS);
         shard.for_each_tile(Reading::linear(&self.trial.origin.centre), tile_rows, |rows, tile| {
             let tile = if self.mostly_zeros { nonzeros.as_sparse(tile) } else { tile };
-            if self.trial.loss == Loss::HalfSquared {
+            if self.trial.loss.has_constant_curvature() {
                 block.read_weights(&Pick::Run(rows), 1.0, &mut curvatures);
             } else {
                 dispatch!(cpu => rows_seen.compute(cpu, &self.trial, block, &Pick::Run(rows), tile))?;
@@ -91,7 +90,7 @@ impl Pass for Probe {
             slopes.resize(tile.rows() * width, 0.0);
             simd::fill_rows(&mut margins, intercepts);
             let out = MatMut::from_column_major_slice_mut(&mut margins, width, tile.rows());
-            tile.project(self.by_column(coef), false, out, &mut room);
+            tile.project(self.by_column(coef), false, out, &mut scratch);
 
             let (curved, totals) = sums.curved.split_at_mut(columns * width);
             let rows = margins.chunks_exact_mut(width).zip(slopes.chunks_exact_mut(width));
@@ -104,7 +103,7 @@ impl Pass for Probe {
                 }
             });
             let curved = MatMut::from_column_major_slice_mut(curved, width, columns);
-            tile.spread(self.by_column(&slopes), curved, &mut room);
+            tile.spread(self.by_column(&slopes), curved, &mut scratch);
             gram.add_panel(&mut sums.energy.columns_mut(), 1.0, &margins, &Team::alone())?;
             if columns * width > PRODUCT_VALUES { shard.team.checkpoint() } else { Ok(()) }
         })?;

@@ -10,6 +10,8 @@ use crate::data::{Matrix, Pick, Reading};
 /// The leading bits of a float are a logarithmic bin: 256 to each doubling, for 4 doublings either side of the guess.
 const DROPPED_BITS: u32 = 52 - 8;
 const BINS: usize = 2048;
+/// Sums of weights that differ by less than this share are equal.
+const WEIGHT_ROUNDING: f64 = 1e-12;
 
 #[derive(Serialize, Deserialize)]
 pub struct ResidualSizes {
@@ -54,7 +56,7 @@ impl Histogram {
     pub fn median(&self) -> (f64, bool) {
         let half = 0.5 * self.bins.iter().map(|bin| bin.weight).sum::<f64>();
         // An even split lies between two values, and the median is their mean.
-        let sides = [half * (1.0 - 1e-12), half * (1.0 + 1e-12)].map(|mut rank| {
+        let sides = [half * (1.0 - WEIGHT_ROUNDING), half * (1.0 + WEIGHT_ROUNDING)].map(|mut rank| {
             for (index, bin) in self.bins.iter().enumerate().filter(|(_, bin)| bin.weight > 0.0) {
                 if rank <= bin.weight {
                     return match index {

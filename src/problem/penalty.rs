@@ -1,22 +1,60 @@
 //! `l1 |w|_1 + sum_j l2_j w_j^2 / 2`. The intercept is never penalised.
 
+use std::sync::Arc;
+
 use crate::base::simd;
 use crate::base::theta::Theta;
 
 #[derive(Clone, Debug)]
 pub struct Penalty {
-    pub l1: f64,
-    pub ridge: Ridge,
+    l1: f64,
+    ridge: Ridge,
 }
 
 #[derive(Clone, Debug)]
 pub enum Ridge {
     Uniform(f64),
-    PerColumn(Vec<f64>),
+    PerColumn(Arc<[f64]>),
 }
 
 impl Penalty {
     pub const NONE: Self = Self { l1: 0.0, ridge: Ridge::Uniform(0.0) };
+
+    pub fn new(l1: f64, ridge: Ridge) -> Self {
+        Self { l1, ridge }
+    }
+
+    pub fn has_l1(&self) -> bool {
+        self.l1 > 0.0
+    }
+
+    pub fn has_l2(&self) -> bool {
+        self.largest_l2() > 0.0
+    }
+
+    #[inline(always)]
+    pub fn l1(&self, _column: usize) -> f64 {
+        self.l1
+    }
+
+    /// For loops that are quicker when they know which kind it is.
+    #[inline(always)]
+    pub fn ridge(&self) -> &Ridge {
+        &self.ridge
+    }
+
+    /// What L1 makes of a coefficient in a step of `rate`.
+    #[inline(always)]
+    pub fn prox(&self, column: usize, coefficient: f64, rate: f64) -> f64 {
+        soft_threshold(coefficient, rate * self.l1(column))
+    }
+
+    /// The slope of the objective along one coefficient, L1 included: zero where the penalty holds it at zero.
+    #[inline(always)]
+    pub fn least_subgradient(&self, column: usize, coefficient: f64, smooth_slope: f64) -> f64 {
+        let l1 = self.l1(column);
+        if coefficient == 0.0 { soft_threshold(smooth_slope, l1) } else { smooth_slope + l1.copysign(coefficient) }
+    }
 
     #[inline(always)]
     pub fn l2(&self, column: usize) -> f64 {
@@ -68,7 +106,9 @@ impl Penalty {
             match &self.ridge {
                 Ridge::Uniform(0.0) => {}
                 Ridge::Uniform(l2) => simd::add_scaled(gradient, *l2, coef),
-                Ridge::PerColumn(l2) => gradient.iter_mut().zip(l2).zip(coef).for_each(|((g, l2), w)| *g += l2 * w),
+                Ridge::PerColumn(l2) => {
+                    gradient.iter_mut().zip(l2.iter()).zip(coef).for_each(|((g, l2), w)| *g += l2 * w)
+                }
             }
         }
     }
@@ -78,54 +118,4 @@ impl Penalty {
 #[inline(always)]
 pub fn soft_threshold(value: f64, threshold: f64) -> f64 {
     if value.abs() <= threshold { 0.0 } else { value - threshold.copysign(value) }
-}
-
-impl Ridge {
-    /// `l2="auto"`, for rows of total `weight`.
-    pub fn unit_free(columns: &[Nonzeros], weight: f64) -> Self {
-        Self::PerColumn(columns.iter().map(|column| column.squared_scale(weight) / weight).collect())
-    }
-}
-
-/// The weight, mean and variance of a column's non-zero values. Keeping them costs only the non-zeros.
-#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub struct Nonzeros {
-    pub weight: f64,
-    pub mean: f64,
-    pub variance: f64,
-}
-
-impl Nonzeros {
-    /// From the `mean` and `variance` of the whole column, zeros included, over rows of weight `total`.
-    pub fn from_totals(total: f64, weight: f64, mean: f64, variance: f64) -> Self {
-        if weight == 0.0 {
-            return Self::default();
-        }
-        let zeros = Self::share_of_zeros(weight, total);
-        let mean = mean / (1.0 - zeros);
-        Self { weight, mean, variance: (variance / (1.0 - zeros) - zeros * mean * mean).max(0.0) }
-    }
-
-    /// Weights added in another order differ by rounding, which must not pass for zeros in a column of timestamps.
-    #[inline(always)]
-    fn share_of_zeros(weight: f64, total: f64) -> f64 {
-        let share = (total - weight) / total;
-        if share < 1e-11 { 0.0 } else { share.min(1.0 - f64::EPSILON) }
-    }
-
-    #[inline(always)]
-    pub fn add(&mut self, value: f64, weight: f64) {
-        self.weight += weight;
-        let (share, deviation) = (weight / self.weight, value - self.mean);
-        self.mean += share * deviation;
-        self.variance = (1.0 - share) * (self.variance + share * deviation * deviation);
-    }
-
-    /// The whole column's variance over its share of non-zeros. It follows the column's unit, and is near 1 for any
-    /// indicator, however rare.
-    #[inline(always)]
-    pub fn squared_scale(&self, total: f64) -> f64 {
-        self.variance + Self::share_of_zeros(self.weight, total) * self.mean * self.mean
-    }
 }

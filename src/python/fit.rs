@@ -14,11 +14,12 @@ use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
 use crate::base::theta::Theta;
 use crate::data::{Block, check_weights};
-use crate::online;
 use crate::pass::{self, Blocks, Checksums, Source, Workers};
 use crate::solve::{self, Ending, Epoch};
+use crate::{model, online};
 
-type Outcome = (Model, Vec<f64>, Option<f64>, &'static str);
+/// The model, and why its fit ended.
+type Outcome = (Model, &'static str);
 
 /// The flat coefficients and the intercepts.
 type Start<'py> = Option<(Bound<'py, PyAny>, Vec<f64>)>;
@@ -80,14 +81,13 @@ impl<'a> Job<'a> {
         });
         let settings = &self.settings.core;
         let fitted = solve::fit(source, team, settings, self.start, observe.as_mut().map(|observe| observe as _))?;
-        let (loss_curve, gap) = (fitted.loss_curve.clone(), fitted.gap);
-        let ending = match fitted.ending {
+        let ending = match fitted.solution.ending {
             Ending::Converged => "converged",
             Ending::OutOfEpochs => "out of epochs",
             Ending::Stalled => "stalled",
             Ending::Requested => "requested",
         };
-        Ok((online::Model::after(fitted, settings).into(), loss_curve, gap, ending))
+        Ok((model::Model::after(fitted, settings).into(), ending))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A model that Python threads can share. Readers see it before or after an update, and updates take turns.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use numpy::{IntoPyArray, PyArray1, PyArrayMethods};
@@ -8,19 +9,14 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
 use super::arrays::{Parts, floats, matrix, unconverted, with_block};
-use super::settings::{Settings, loss};
+use super::settings::Settings;
 use super::{attached, detached};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::theta::Theta;
+use crate::cost::BRIEF;
 use crate::data::Block;
-use crate::online::{self, Kind};
-use crate::predict::{Output, predict};
-use crate::problem::loss::Loss;
-
-const KINDS: [(&str, Kind); 3] = [("textbook", Kind::Textbook), ("newton", Kind::Newton), ("adaptive", Kind::Adaptive)];
-/// Less work than this takes some microseconds, and is done without releasing the GIL.
-const BRIEF: f64 = 1e5;
+use crate::model::{self, Output, Saved, predict};
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
 
@@ -33,13 +29,13 @@ pub struct Model {
 }
 
 struct Current {
-    model: Arc<online::Model>,
+    model: Arc<model::Model>,
     /// The arrays behind `coef_` and `intercept_`, if they were asked for since the last update. The user may edit them.
     lent: Option<[Py<PyArray1<f64>>; 2]>,
 }
 
-impl From<online::Model> for Model {
-    fn from(model: online::Model) -> Self {
+impl From<model::Model> for Model {
+    fn from(model: model::Model) -> Self {
         Self { current: Mutex::new(Current { model: Arc::new(model), lent: None }), updating: Mutex::new(()) }
     }
 }
@@ -79,7 +75,7 @@ impl Model {
             let before = current.model.clone();
             drop(current);
             let learn = |team: &Team| {
-                let mut copy = online::Model::clone(&before);
+                let mut copy = model::Model::clone(&before);
                 copy.learn(block, &settings.core, team).map(|()| Arc::new(copy))
             };
             let is_brief =
@@ -99,7 +95,7 @@ impl Model {
 impl Model {
     #[new]
     fn new(columns: usize, settings: &Settings) -> PyResult<Self> {
-        attached(|_| online::Model::new(columns, &settings.core)).map(Self::from)
+        attached(|_| model::Model::new(columns, &settings.core)).map(Self::from)
     }
 
     /// `None` if `x` has to be converted first, or has other columns than the model.
@@ -196,51 +192,55 @@ impl Model {
     }
 
     #[getter]
-    fn huber_delta(&self, py: Python) -> Option<f64> {
-        huber_delta(&self.lock(py).model)
+    fn scale(&self, py: Python) -> Option<f64> {
+        self.lock(py).model.loss.scale().filter(|scale| scale.is_finite())
     }
 
-    /// The learner's kind, Huber's delta and the arrays, all of one moment.
-    #[allow(clippy::type_complexity)]
-    fn export<'py>(&self, py: Python<'py>) -> PyResult<(&'static str, Option<f64>, Vec<(&'static str, Vector<'py>)>)> {
+    #[getter]
+    fn loss_curve(&self, py: Python) -> Vec<f64> {
+        self.lock(py).model.report.loss_curve.to_vec()
+    }
+
+    /// The gap, and whether it is within `tol`.
+    #[getter]
+    fn verdict(&self, py: Python) -> PyResult<Option<(f64, bool)>> {
+        Ok(self.current(py)?.model.report.verdict)
+    }
+
+    #[getter]
+    fn preconditioner(&self, py: Python) -> Option<&'static str> {
+        self.lock(py).model.report.preconditioner
+    }
+
+    /// Plain values and arrays, all of one moment.
+    fn export<'py>(&self, py: Python<'py>) -> PyResult<(Values, Vec<(String, Vector<'py>)>)> {
         let model = self.current(py)?.model.clone();
-        let kind = KINDS.iter().find(|(_, kind)| *kind == model.kind()).expect("every kind has a name").0;
-        let arrays = online::Model::clone(&model)
-            .into_arrays()
-            .into_iter()
-            .map(|(name, values)| (name, values.into_pyarray(py)));
-        Ok((kind, huber_delta(&model), arrays.collect()))
+        let Saved { learner, columns, loss, loss_parameters, verdict, arrays } = model::Model::clone(&model).save();
+        let (loss_parameters, (gap, converged)) = (loss_parameters.into_iter().collect(), verdict.unzip());
+        let arrays = arrays.into_iter().map(|(name, values)| (name, values.into_pyarray(py))).collect();
+        Ok((Values { learner, columns, loss, loss_parameters, gap, converged }, arrays))
     }
 
     #[staticmethod]
-    fn restore(
-        kind: &str,
-        columns: usize,
-        classes: Option<usize>,
-        huber_delta: Option<f64>,
-        arrays: Vec<(String, Bound<PyAny>)>,
-    ) -> PyResult<Self> {
-        let arrays = arrays.iter().map(|(name, array)| Some((name.as_str(), floats(array)?)));
-        let arrays: Vec<(&str, &[f64])> = arrays.collect::<Option<_>>().ok_or_else(unconverted)?;
+    fn restore(values: Values, arrays: Vec<(String, Bound<PyAny>)>) -> PyResult<Self> {
+        let Values { learner, columns, loss, loss_parameters, gap, converged } = values;
+        let arrays = arrays.iter().map(|(name, array)| Some((name.clone(), floats(array)?)));
+        let arrays = arrays.collect::<Option<_>>().ok_or_else(unconverted)?;
+        let (loss_parameters, verdict) = (loss_parameters.into_iter().collect(), gap.zip(converged));
         attached(|_| {
-            let (loss, length_of) = (loss(classes, huber_delta), |wanted| {
-                arrays.iter().find(|(name, _)| *name == wanted).map_or(0, |(_, values)| values.len())
-            });
-            let kind = KINDS.iter().find(|(name, _)| *name == kind).map(|(_, kind)| *kind);
-            // Checked before anything is allocated, so that a small file cannot ask for a large model.
-            let is_backed = |kind: Kind| {
-                let matrix_rows = if kind == Kind::Newton { length_of("lower") / columns } else { usize::MAX };
-                length_of("theta").min(matrix_rows) / columns >= loss.outputs()
-            };
-            let kind = kind.filter(|&kind| columns > 0 && loss.outputs() > 0 && is_backed(kind));
-            let kind =
-                kind.ok_or_else(|| Error::Invalid("the learner, its shape and its arrays do not agree".into()))?;
-            let mut model = online::Model::blank(kind, loss, columns, length_of("nonzeros") > 0)?;
-            model.restore(arrays.clone()).map(|()| model.into())
+            model::Model::restore(Saved { learner, columns, loss, loss_parameters, verdict, arrays }).map(Self::from)
         })
     }
 }
 
-fn huber_delta(model: &online::Model) -> Option<f64> {
-    if let Loss::Huber { delta } = model.loss { Some(delta) } else { None }
+/// The core's keys in the model file's header.
+#[derive(FromPyObject, IntoPyObject)]
+#[pyo3(from_item_all)]
+struct Values {
+    learner: String,
+    columns: usize,
+    loss: String,
+    loss_parameters: BTreeMap<String, f64>,
+    gap: Option<f64>,
+    converged: Option<bool>,
 }

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use crate::problem::loss::Loss;
 use crate::settings::{self, FixedRate, Method};
 
-/// The estimator's parameters, already checked, in the form of `_params.Checked`.
+/// The estimator's parameters, already checked, in the form of `_params.Checked`. A loss looks up its own.
 #[derive(FromPyObject)]
 struct Checked {
     method: String,
@@ -16,7 +16,6 @@ struct Checked {
     max_iter: usize,
     tol: Option<f64>,
     loss: String,
-    huber_delta: Option<f64>,
     l1: f64,
     l2: Option<f64>,
     fit_intercept: bool,
@@ -35,7 +34,9 @@ pub struct Settings {
 #[pymethods]
 impl Settings {
     #[new]
-    fn new(checked: Checked, classes: Option<usize>) -> Self {
+    #[pyo3(signature = (parameters, classes, preconditioner=None))]
+    fn new(parameters: Bound<PyAny>, classes: Option<usize>, preconditioner: Option<String>) -> PyResult<Self> {
+        let checked: Checked = parameters.extract()?;
         let Checked { max_iter, tol, l1, l2, fit_intercept, shuffle, half_life, seed, threads, .. } = checked;
         let method = match checked.method.as_str() {
             "sgd" => Method::Stochastic,
@@ -44,7 +45,10 @@ impl Settings {
         };
         let (decay, sum) = (checked.learning_rate_decay, checked.reduction == "sum");
         let fixed_rate = checked.learning_rate.map(|rate| FixedRate { rate, decay, sum });
-        let loss = loss(classes, (checked.loss == "huber").then(|| checked.huber_delta.unwrap_or(f64::INFINITY)));
+        let loss = match classes {
+            Some(classes) => Loss::for_classes(classes),
+            None => Loss::named(&checked.loss, &|name| parameters.getattr(name).ok()?.extract().ok())?,
+        };
         let core = settings::Settings {
             method,
             fixed_rate,
@@ -57,11 +61,8 @@ impl Settings {
             shuffle,
             half_life,
             seed,
+            preconditioner,
         };
-        Self { core, threads }
+        Ok(Self { core, threads })
     }
-}
-
-pub fn loss(classes: Option<usize>, huber_delta: Option<f64>) -> Loss {
-    classes.map(Loss::for_classes).or(huber_delta.map(|delta| Loss::Huber { delta })).unwrap_or(Loss::HalfSquared)
 }

@@ -1,36 +1,66 @@
-//! The three update loops, and the driver that runs their epochs, keeps the history and decides when to stop.
+//! The driver, which runs a descent's epochs, keeps the history and decides when to stop.
 //!
-//! [`textbook`] holds the update rules and runs them at a fixed rate. [`auto`] and [`prox`] need no rate.
+//! [`textbook`] holds the three update rules, and runs them at a fixed rate. `auto` needs no rate: it takes L-BFGS or
+//! SVRG steps, or under L1 the proximal Newton steps of `prox`.
 
 mod auto;
+mod fit;
+mod judge;
 mod prox;
 pub mod textbook;
 
+pub use fit::{Fitted, fit};
+
 use crate::base::error::{Error, Result};
-use crate::base::parallel::Team;
 use crate::base::theta::Theta;
-use crate::gauge::Gauge;
+use crate::dataset::Point;
+use crate::hessian::{Hessian, Strategy};
 use crate::objective::Objective;
-use crate::pass::Source;
+use crate::problem::loss::Loss;
 use crate::settings::Settings;
+
+/// What a solve begins with.
+pub struct Start {
+    /// In the user's units. `None` is zero.
+    pub theta: Option<Theta>,
+    /// How to measure the curvature, and the survey's point with the first measurement. `None` for a fixed rate with no
+    /// `tol`, which needs neither.
+    pub survey: Option<(Strategy, Point)>,
+}
 
 pub struct Epoch {
     /// The objective as the epoch saw it: each row's loss just before its step.
     pub objective: f64,
     /// After the epoch. `None` if there is no `tol`.
     pub gap: Option<f64>,
-    /// Whether a gap within `tol` may end the fit now.
-    settled: bool,
-    /// Whether further epochs are pointless.
-    stalled: bool,
+    progress: Progress,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    /// A gap within `tol` ends the fit.
+    Steady,
+    /// Another epoch is wanted even within `tol`: for exact zeros, the last digits or a settled scale.
+    Unfinished,
+    /// Further epochs are pointless.
+    Stalled,
 }
 
 trait Descent {
-    fn epoch(&mut self, objective: &mut Objective, loss_curve: &[f64]) -> Result<Epoch>;
+    fn epoch(&mut self, loss_curve: &[f64]) -> Result<Epoch>;
     /// In the user's units.
-    fn theta(&self, objective: &Objective) -> Theta;
-    /// The gauge, if there was one, and the number of textbook updates.
-    fn finish(self: Box<Self>) -> (Option<Gauge>, u64);
+    fn theta(&self) -> Theta;
+    fn finish(self: Box<Self>) -> Carryover;
+}
+
+/// What `partial_fit` needs to carry on.
+pub struct Carryover {
+    /// With its scale, if that was estimated.
+    pub loss: Loss,
+    /// Under `"auto"`: the last curvature measured, and the objective at the last point evaluated.
+    pub local: Option<(Hessian, Point)>,
+    /// The number of textbook updates.
+    pub updates: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,64 +71,54 @@ pub enum Ending {
     Requested,
 }
 
-pub struct Fitted<'a> {
+pub struct Solution {
+    /// In the user's units.
     pub theta: Theta,
     pub loss_curve: Vec<f64>,
     pub gap: Option<f64>,
     pub ending: Ending,
-    /// What `partial_fit` needs to carry on.
-    pub objective: Objective<'a>,
-    pub gauge: Option<Gauge>,
-    pub updates: u64,
+    pub carryover: Carryover,
 }
 
 /// Is shown each epoch and the coefficients after it, and returns whether to stop.
 pub type Observer<'a> = &'a mut dyn FnMut(&Epoch, &Theta) -> Result<bool>;
 
-pub fn fit<'a>(
-    source: Source<'a>,
-    team: &'a Team<'a>,
+pub fn solve(
+    objective: Objective,
     settings: &Settings,
-    start: Option<Theta>,
+    start: Start,
     mut observer: Option<Observer>,
-) -> Result<Fitted<'a>> {
-    let needs_survey = settings.fixed_rate.is_none() || settings.tol.is_some() || settings.l2.is_none();
-    let mut objective = Objective::new(source, team, settings, needs_survey)?;
-    if start
-        .as_ref()
-        .is_some_and(|start| (start.outputs(), start.columns()) != (settings.loss.outputs(), objective.shape.columns))
-    {
-        return Err(Error::Invalid("coef_init does not have one value for each coefficient".into()));
-    }
+) -> Result<Solution> {
+    let team = objective.data.team;
     let mut descent: Box<dyn Descent> = match settings.fixed_rate {
-        Some(rate) => Box::new(textbook::Textbook::new(&mut objective, settings, rate, start)?),
-        None => Box::new(auto::Auto::new(&mut objective, settings, start)?),
+        Some(rate) => Box::new(textbook::Textbook::new(objective, settings, rate, start)?),
+        None => Box::new(auto::Auto::new(objective, settings, start)?),
     };
-
     let mut loss_curve = vec![];
     let (gap, ending) = loop {
         team.checkpoint()?;
-        let epoch = descent.epoch(&mut objective, &loss_curve)?;
+        let epoch = descent.epoch(&loss_curve)?;
         loss_curve.push(epoch.objective);
-        let requested = observer.as_mut().map_or(Ok(false), |observe| observe(&epoch, &descent.theta(&objective)))?;
-        let ending = match epoch.gap.zip(settings.tol) {
-            _ if requested => Some(Ending::Requested),
-            Some(_) if epoch.stalled => Some(Ending::Stalled),
-            _ => (loss_curve.len() >= settings.max_iter).then_some(Ending::OutOfEpochs),
+        let limit = if observer.as_mut().map_or(Ok(false), |observe| observe(&epoch, &descent.theta()))? {
+            Some(Ending::Requested)
+        } else if epoch.progress == Progress::Stalled && settings.tol.is_some() {
+            Some(Ending::Stalled)
+        } else {
+            (loss_curve.len() >= settings.max_iter).then_some(Ending::OutOfEpochs)
         };
         let is_close = epoch.gap.zip(settings.tol).is_some_and(|(gap, tol)| gap <= tol);
-        match ending {
-            _ if is_close && (epoch.settled || ending.is_some()) => break (epoch.gap, Ending::Converged),
-            Some(ending) => break (epoch.gap, ending),
-            None => {}
+        if is_close && (epoch.progress == Progress::Steady || limit.is_some()) {
+            break (epoch.gap, Ending::Converged);
+        }
+        if let Some(ending) = limit {
+            break (epoch.gap, ending);
         }
     };
-    let theta = descent.theta(&objective);
+    let theta = descent.theta();
     if !theta.is_finite() {
         return Err(Error::Invalid("the coefficients are too large for float64: rescale X or y".into()));
     }
-    let (gauge, updates) = descent.finish();
-    Ok(Fitted { theta, loss_curve, gap, ending, objective, gauge, updates })
+    Ok(Solution { theta, loss_curve, gap, ending, carryover: descent.finish() })
 }
 
 /// Counts the epochs since a quantity was last at a new low.

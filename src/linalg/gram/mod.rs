@@ -11,8 +11,9 @@ pub use triangle::Triangle;
 use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::simd::{self, Buffer, LANES, Real, dispatch};
+use crate::cost;
 use crate::data::{Number, runs};
-use crate::linalg::{MatMut, MatRef};
+use crate::linalg::{self, Mat, MatMut, MatRef};
 use kernel::{BAND, Band, add_bands, pack};
 
 /// Rows are multiplied this many at a time, which also bounds the length of a sum in single precision.
@@ -28,12 +29,18 @@ pub enum Precision {
 impl Precision {
     /// What one dense row costs.
     pub fn work_per_row(self, columns: usize) -> f64 {
-        let columns = columns as f64;
         match self {
-            Self::Double => columns * (2.0 + columns / 30.0),
-            Self::Single => columns * (3.5 + columns / 58.0),
+            Self::Double => cost::gram_row(columns),
+            Self::Single => cost::single_gram_row(columns),
         }
     }
+}
+
+/// The lower triangle of `rows' rows`.
+pub fn gram_of(rows: MatRef<f64>, team: &Team) -> Result<Mat<f64>> {
+    let mut gram = Mat::zeros(rows.ncols(), rows.ncols());
+    Gram::new(Precision::Double).add(linalg::lower_columns(gram.as_mut()), 1.0, rows, team)?;
+    Ok(gram)
 }
 
 /// Adds Gram matrices to lower triangles, given as their columns from the diagonal down. It keeps its working space.
@@ -116,7 +123,6 @@ mod tests {
     use super::*;
     use crate::base::random::hash;
     use crate::base::simd::tests::assert_levels_agree;
-    use crate::linalg::Mat;
 
     #[test]
     fn every_size_and_precision_agree_with_the_definition() {

@@ -1,19 +1,107 @@
 //! Losses. A target and a margin `h(x)` go in; a value, a slope and a curvature come out. None of them sees `X`.
+//!
+//! Each is a file with a [`LossFunction`], and one entry in `register!`. The rest of the crate asks for its
+//! [`Description`], and never which loss it is.
+
+mod huber;
+mod logistic;
+mod softmax;
+mod squared;
+#[cfg(test)]
+pub mod tests;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::simd::{exp_of_negative, ln_1p_of_fraction};
+pub use softmax::probabilities;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Loss {
-    /// `(h - y)^2 / 2`.
-    HalfSquared,
-    /// Half the square up to `|h - y| = delta`, and a straight line beyond.
-    Huber { delta: f64 },
-    /// `ln(1 + e^h) - y h`, for `y` of 0 or 1.
-    Logistic,
-    /// `ln(sum_k e^h_k) - h_y`, with one margin for each class.
-    Softmax { classes: usize },
+use crate::base::error::{Error, Result};
+use crate::base::simd::dispatch;
+
+/// Looks up a loss's parameter by the name that Python and the model file give it.
+pub type Parameters<'a> = &'a dyn Fn(&str) -> Option<f64>;
+
+pub trait LossFunction: Copy {
+    const NAME: &str;
+
+    /// `None` if a parameter is absent or out of range.
+    fn new(parameters: Parameters) -> Option<Self>;
+
+    /// What [`Self::new`] needs to make this loss again.
+    fn parameters(self) -> Vec<(&'static str, f64)> {
+        vec![]
+    }
+
+    fn describe(self) -> Description;
+
+    /// The same loss with another [`Description::scale`].
+    fn with_scale(self, _scale: f64) -> Self {
+        self
+    }
+
+    /// The loss of a row with one margin.
+    fn at(self, target: f64, margin: f64) -> Term;
+
+    /// `margins` is laid out like [`Terms::slopes`], and `out` has its sizes.
+    #[inline(always)]
+    fn at_rows(self, targets: &[f64], margins: &[f64], out: &mut Terms) {
+        let outs = out.values.iter_mut().zip(&mut out.slopes).zip(&mut out.curvatures);
+        for (((value, slope), curvature), (&target, &margin)) in outs.zip(targets.iter().zip(margins)) {
+            let term = self.at(target, margin);
+            (*value, *slope, *curvature) = (term.value, term.slope, term.curvature);
+        }
+    }
+
+    /// A curvature for a Newton step on one row, which has no line search to catch it: enough that the step does not
+    /// go far past the row's target.
+    fn steady_curvature(self, target: f64, margin: f64, slope: f64, curvature: f64) -> f64;
+}
+
+/// All that the solvers know of a loss, apart from its values.
+#[derive(Clone, Copy)]
+pub struct Description {
+    /// How many margins a row has.
+    pub outputs: usize,
+    pub targets: Targets,
+    pub curvature: CurvatureKind,
+    /// How many times the gain that its curvature predicts can be too low.
+    pub slack: f64,
+    /// Whether it depends on `h - y` alone. The targets can then be centred, and least squares gives the start.
+    pub is_of_residual: bool,
+    /// Whether adding one number to all of a row's margins changes nothing.
+    pub is_shift_invariant: bool,
+    /// The residual past which it grows only in proportion, if there is one. Infinite until it has been estimated.
+    pub scale: Option<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Targets {
+    Numbers,
+    /// Whole numbers from 0.
+    Classes,
+}
+
+/// How [`Term::curvature`] stands to the second derivative.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CurvatureKind {
+    /// It is 1 everywhere, so the objective is a parabola.
+    Constant,
+    /// It is the second derivative, so a fresh matrix gives Newton's step.
+    Exact,
+    /// It only steers.
+    Approximate,
+}
+
+impl Description {
+    const OF_RESIDUAL: Self = Self { targets: Targets::Numbers, is_of_residual: true, ..Self::OF_CLASSES };
+    const OF_CLASSES: Self = Self {
+        outputs: 1,
+        targets: Targets::Classes,
+        curvature: CurvatureKind::Exact,
+        slack: 2.0,
+        is_of_residual: false,
+        is_shift_invariant: false,
+        scale: None,
+    };
 }
 
 /// A loss at one margin.
@@ -36,226 +124,129 @@ pub struct Terms {
     others: Vec<f64>,
 }
 
-/// A confident row has no curvature, even if it is wrong and has a slope of 1. The preconditioner must still see it.
-#[inline(always)]
-fn visible(curvature: f64, slope: f64) -> f64 {
-    curvature.max(1e-4 * slope.abs()).max(1e-100)
-}
+/// Declares [`Loss`], and `each!`, which evaluates an expression for whichever function a loss holds.
+macro_rules! register {
+    ($($file:ident::$function:ident),*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+        pub enum Loss {
+            $($function($file::$function)),*
+        }
 
-#[inline(always)]
-pub fn half_squared(target: f64, margin: f64) -> Term {
-    let error = margin - target;
-    Term { value: 0.5 * error * error, slope: error, curvature: 1.0 }
-}
+        macro_rules! each {
+            ($loss:expr, $own:ident => $body:expr) => {
+                match $loss {
+                    $(Loss::$function($own) => $body),*
+                }
+            };
+        }
 
-#[inline(always)]
-fn huber(delta: f64, target: f64, margin: f64) -> Term {
-    /// Of the curvature `delta / |error|` that reweighted least squares gives an outlier. Newton's method gives none.
-    const OUTLIER_SHARE: f64 = 0.1;
-    let error = margin - target;
-    let slope = error.max(-delta).min(delta);
-    let curvature = if error.abs() <= delta { 1.0 } else { OUTLIER_SHARE * delta / error.abs() };
-    Term { value: slope * (error - 0.5 * slope), slope, curvature }
-}
+        $(impl From<$file::$function> for Loss {
+            fn from(function: $file::$function) -> Self {
+                Self::$function(function)
+            }
+        })*
 
-#[inline(always)]
-fn logistic(target: f64, margin: f64) -> Term {
-    let sign = 1.0 - 2.0 * target;
-    let (wrongness, odds) = (sign * margin, exp_of_negative(-margin.abs()));
-    let likelier = 1.0 / (1.0 + odds);
-    let wrong = if wrongness > 0.0 { likelier } else { odds * likelier };
-    Term {
-        value: wrongness.max(0.0) + ln_1p_of_fraction(odds),
-        slope: sign * wrong,
-        curvature: visible(odds * likelier * likelier, wrong),
-    }
+        impl Loss {
+            pub const NAMES: &[&str] = &[$($file::$function::NAME),*];
+
+            pub fn named(name: &str, parameters: Parameters) -> Result<Self> {
+                let loss = match name {
+                    $($file::$function::NAME => $file::$function::new(parameters).map(Self::from),)*
+                    _ => return Err(Error::Invalid(format!("there is no loss named {name:?}"))),
+                };
+                loss.ok_or_else(|| Error::Invalid(format!("the parameters do not suit the loss {name:?}")))
+            }
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$function(_) => $file::$function::NAME),*
+                }
+            }
+        }
+    };
 }
+register!(squared::HalfSquared, huber::Huber, logistic::Logistic, softmax::Softmax);
 
 impl Loss {
+    pub const SQUARED: Self = Self::HalfSquared(squared::HalfSquared);
+
     pub fn for_classes(classes: usize) -> Self {
-        if classes == 2 { Self::Logistic } else { Self::Softmax { classes } }
+        softmax::Softmax::new(&|_| Some(classes as f64)).map_or(logistic::Logistic.into(), Self::from)
     }
 
-    /// How many margins a row has.
+    pub fn parameters(self) -> Vec<(&'static str, f64)> {
+        each!(self, loss => loss.parameters())
+    }
+
+    #[inline(always)]
+    pub fn describe(self) -> Description {
+        each!(self, loss => loss.describe())
+    }
+
     #[inline(always)]
     pub fn outputs(self) -> usize {
-        match self {
-            Self::Softmax { classes } => classes,
-            _ => 1,
-        }
+        self.describe().outputs
     }
 
-    /// Whether the loss depends on `h - y` alone, so that the targets can be centred.
-    pub fn is_regression(self) -> bool {
-        matches!(self, Self::HalfSquared | Self::Huber { .. })
+    #[inline(always)]
+    pub fn has_constant_curvature(self) -> bool {
+        self.describe().curvature == CurvatureKind::Constant
+    }
+
+    pub fn is_of_residual(self) -> bool {
+        self.describe().is_of_residual
+    }
+
+    pub fn is_of_classes(self) -> bool {
+        self.describe().targets == Targets::Classes
+    }
+
+    pub fn scale(self) -> Option<f64> {
+        self.describe().scale
+    }
+
+    /// A loss that stands in for this one in the first pass, where every row must have the same curvature at zero.
+    pub fn for_survey(self) -> Self {
+        if self.is_of_residual() { Self::SQUARED } else { self }
+    }
+
+    pub fn lacks_scale(self) -> bool {
+        self.scale() == Some(f64::INFINITY)
+    }
+
+    pub fn with_scale(self, scale: f64) -> Self {
+        each!(self, loss => loss.with_scale(scale).into())
+    }
+
+    #[inline(always)]
+    pub fn at(self, target: f64, margin: f64) -> Term {
+        each!(self, loss => loss.at(target, margin))
     }
 
     /// One row's loss. Its slope for each margin goes into `slopes`.
     #[inline(always)]
-    pub fn at_row(self, target: f64, margins: &[f64], slopes: &mut [f64], room: &mut Terms) -> f64 {
-        let local = match self {
-            Self::HalfSquared => half_squared(target, margins[0]),
-            Self::Huber { delta } => huber(delta, target, margins[0]),
-            Self::Logistic => logistic(target, margins[0]),
-            Self::Softmax { .. } => {
-                self.at_rows(&[target], margins, room);
-                slopes.copy_from_slice(&room.slopes);
-                return room.values[0];
-            }
-        };
-        slopes[0] = local.slope;
-        local.value
-    }
-
-    /// A curvature for a Newton step on one row, which has no line search to catch it: enough that the step does not
-    /// go far past the row's target.
-    #[inline(always)]
-    pub fn steady_curvature(self, target: f64, margin: f64, slope: f64, curvature: f64) -> f64 {
-        match self {
-            Self::HalfSquared => 1.0,
-            Self::Huber { delta } => (delta / (margin - target).abs()).min(1.0),
-            Self::Logistic | Self::Softmax { .. } => curvature.max(slope.abs() / (margin.abs() + 4.0)).max(1e-12),
+    pub fn at_row(self, target: f64, margins: &[f64], slopes: &mut [f64], scratch: &mut Terms) -> f64 {
+        if let [margin] = margins {
+            let term = self.at(target, *margin);
+            slopes[0] = term.slope;
+            return term.value;
         }
+        self.at_rows(&[target], margins, scratch);
+        slopes.copy_from_slice(&scratch.slopes);
+        scratch.values[0]
     }
 
-    /// `margins` is laid out like [`Terms::slopes`].
-    #[inline(always)]
+    /// `margins` is laid out like [`Terms::slopes`]. Inlined, every loss would be compiled again for each caller.
+    #[inline(never)]
     pub fn at_rows(self, targets: &[f64], margins: &[f64], out: &mut Terms) {
         out.values.resize(targets.len(), 0.0);
         out.slopes.resize(margins.len(), 0.0);
         out.curvatures.resize(margins.len(), 0.0);
-        macro_rules! each_row {
-            ($loss:ident $(, $parameter:expr)?) => {{
-                let outs = out.values.iter_mut().zip(&mut out.slopes).zip(&mut out.curvatures);
-                for (((value, slope), curvature), (&target, &margin)) in outs.zip(targets.iter().zip(margins)) {
-                    let local = $loss($($parameter,)? target, margin);
-                    (*value, *slope, *curvature) = (local.value, local.slope, local.curvature);
-                }
-            }};
-        }
-        match self {
-            Self::HalfSquared => each_row!(half_squared),
-            Self::Huber { delta } => each_row!(huber, delta),
-            Self::Logistic => each_row!(logistic),
-            Self::Softmax { .. } => softmax(targets, margins, out),
-        }
-    }
-}
-
-/// Leaves each margin's `e^(h - top)` in `out.slopes`. The top class's 1 is kept out of `out.others`, because it would
-/// swamp their digits.
-#[inline(always)]
-fn exponentiate(margins: &[f64], rows: usize, out: &mut Terms) {
-    out.tops.clear();
-    out.tops.resize(rows, f64::NEG_INFINITY);
-    out.others.clear();
-    out.others.resize(rows, 0.0);
-    let (tops, others, ties) = (&mut out.tops[..rows], &mut out.others[..rows], &mut out.values[..rows]);
-    ties.fill(-1.0);
-    for margins in margins.chunks_exact(rows) {
-        tops.iter_mut().zip(margins).for_each(|(top, &margin)| *top = if margin > *top { margin } else { *top });
-    }
-    for (margins, powers) in margins.chunks_exact(rows).zip(out.slopes.chunks_exact_mut(rows)) {
-        for i in 0..rows {
-            let is_top = margins[i] == tops[i];
-            powers[i] = if is_top { 1.0 } else { exp_of_negative(margins[i] - tops[i]) };
-            others[i] += if is_top { 0.0 } else { powers[i] };
-            ties[i] += if is_top { 1.0 } else { 0.0 };
-        }
-    }
-    others.iter_mut().zip(ties).for_each(|(others, ties)| *others += *ties);
-}
-
-/// The curvature is the diagonal of the Hessian, `p (1 - p)`.
-#[inline(always)]
-fn softmax(targets: &[f64], margins: &[f64], out: &mut Terms) {
-    let rows = targets.len();
-    exponentiate(margins, rows, out);
-    let (tops, others) = (&out.tops[..rows], &out.others[..rows]);
-    for i in 0..rows {
-        let own_margin = margins.get(targets[i] as usize * rows + i).unwrap_or(&f64::NAN);
-        out.values[i] = others[i].ln_1p() + (tops[i] - own_margin);
-    }
-    let classes = out.slopes.chunks_exact_mut(rows).zip(out.curvatures.chunks_exact_mut(rows));
-    for (class, (slopes, curvatures)) in classes.enumerate() {
-        for i in 0..rows {
-            let (power, share) = (slopes[i], 1.0 / (1.0 + others[i]));
-            let (chance, against) = (power * share, (others[i] + (1.0 - power)) * share);
-            slopes[i] = if targets[i] == class as f64 { -against } else { chance };
-            curvatures[i] = visible(chance * against, slopes[i]);
-        }
-    }
-}
-
-/// Writes each row's probability of every class, or its logarithm, row by row. `margins` holds one output for each
-/// class, so two classes have a first output of zeros.
-#[inline(always)]
-pub fn probabilities(margins: &[f64], rows: usize, logarithm: bool, room: &mut Terms, out: &mut [f64]) {
-    let classes = margins.len() / rows;
-    room.values.resize(rows, 0.0);
-    room.slopes.resize(margins.len(), 0.0);
-    exponentiate(margins, rows, room);
-    for (i, out) in out.chunks_exact_mut(classes).enumerate() {
-        if logarithm {
-            let log_total = room.others[i].ln_1p();
-            (0..classes).for_each(|k| out[k] = (margins[k * rows + i] - room.tops[i]).max(f64::MIN) - log_total);
-        } else {
-            let share = 1.0 / (1.0 + room.others[i]);
-            (0..classes).for_each(|k| out[k] = room.slopes[k * rows + i] * share);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const LOSSES: [Loss; 4] =
-        [Loss::HalfSquared, Loss::Huber { delta: 1.5 }, Loss::Logistic, Loss::Softmax { classes: 3 }];
-
-    fn at(loss: Loss, target: f64, margins: &[f64]) -> Terms {
-        let mut out = Terms::default();
-        loss.at_rows(&[target], &margins[..loss.outputs()], &mut out);
-        out
+        dispatch!(_ => each!(self, loss => loss.at_rows(targets, margins, out)));
     }
 
-    #[test]
-    fn slopes_and_curvatures_match_finite_differences() {
-        let step = 1e-5;
-        for (loss, target) in LOSSES.into_iter().flat_map(|loss| [(loss, 0.0), (loss, 1.0)]) {
-            for margins in [[0.3, -1.0, 2.0], [-4.0, 0.5, 0.5], [0.0, 0.0, 0.0], [6.0, 1.0, -2.0]] {
-                for k in 0..loss.outputs() {
-                    let moved =
-                        |by: f64| at(loss, target, &[0, 1, 2].map(|j| margins[j] + if j == k { by } else { 0.0 }));
-                    let (below, here, above) = (moved(-step), moved(0.0), moved(step));
-                    assert!(((above.values[0] - below.values[0]) / (2.0 * step) - here.slopes[k]).abs() < 1e-8);
-                    let second = (above.slopes[k] - below.slopes[k]) / (2.0 * step);
-                    let is_outlier = matches!(loss, Loss::Huber { .. }) && second == 0.0;
-                    assert!((second - here.curvatures[k]).abs() < if is_outlier { 0.1 } else { 1e-8 }, "{loss:?}");
-                }
-            }
-        }
-    }
-
-    #[test]
-    fn extreme_margins_stay_finite_and_keep_their_digits() {
-        for loss in LOSSES {
-            for margin in [-1e150, -800.0, 800.0, 1e150] {
-                let out = at(loss, 1.0, &[margin, -margin, 0.0]);
-                assert!(out.values.iter().chain(&out.slopes).chain(&out.curvatures).all(|v| v.is_finite()), "{loss:?}");
-            }
-        }
-        let tiny = (-50f64).exp();
-        assert!((at(Loss::Logistic, 1.0, &[50.0]).values[0] / tiny - 1.0).abs() < 1e-14);
-        assert!((at(LOSSES[3], 0.0, &[50.0, 0.0, 0.0]).slopes[0] / (-2.0 * tiny) - 1.0).abs() < 1e-14);
-    }
-
-    #[test]
-    fn known_values() {
-        let values = LOSSES.map(|loss| at(loss, 1.0, &[0.0; 3]).values[0]);
-        for (found, expected) in values.into_iter().zip([0.5, 0.5, 2f64.ln(), 3f64.ln()]) {
-            assert!((found - expected).abs() < 1e-15);
-        }
-        assert_eq!(at(LOSSES[1], 0.0, &[4.0]).values[0], 1.5 * (4.0 - 0.75));
+    #[inline(always)]
+    pub fn steady_curvature(self, target: f64, margin: f64, slope: f64, curvature: f64) -> f64 {
+        each!(self, loss => loss.steady_curvature(target, margin, slope, curvature))
     }
 }

@@ -3,13 +3,17 @@
 use crate::base::error::Result;
 use crate::base::simd;
 use crate::base::theta::Theta;
+use crate::cost::LARGE_BATCH;
 use crate::data::{Block, Centre, Packed, Pick, Reading};
-use crate::hessian::{LARGE_BATCH, Preconditioner};
+use crate::hessian::Preconditioner;
 use crate::linalg::{self, Mat, MatMut};
 use crate::objective::Objective;
 use crate::settings::Method;
 
-/// A move `u` in the frame is a move `B u` of the coefficients, and a row is `B' (x - shift)`.
+/// A column whose squared mean is this many times its variance is nine tenths non-zero, so centring it fills few cells.
+const NEARLY_ALWAYS: f64 = 9.0;
+
+/// A move `u` in these coordinates is a move `B u` of the coefficients, and a row is `B' (x - shift)`.
 pub struct Coordinates<'a> {
     pub part: &'a Preconditioner,
     shift: Vec<f64>,
@@ -20,7 +24,7 @@ enum Axes {
     /// `B` is diagonal, and sparse rows stay sparse.
     Scaled { factors: Vec<f64>, centre: Centre },
     /// `B'`, and `-B' shift`, padded.
-    Rotated { basis_by_row: Mat<f64>, offsets: Vec<f64> },
+    Rotated { basis_by_row: Mat<f64>, intercepts: Vec<f64> },
     /// `B` is the identity, and every step is multiplied by the inverse preconditioner.
     Plain,
 }
@@ -34,18 +38,17 @@ impl<'a> Coordinates<'a> {
                 Axes::Plain
             }
             Some(basis) => {
-                let basis_by_row = basis.matrix(objective.team)?.transpose() * root_mass;
-                let mut offsets = vec![0.0; simd::padded(basis_by_row.nrows())];
-                simd::add_scaled(&mut offsets, -1.0, &linalg::times(basis_by_row.as_ref(), &shift));
-                Axes::Rotated { offsets, basis_by_row }
+                let basis_by_row = basis.matrix(objective.data.team)?.transpose() * root_mass;
+                let mut intercepts = vec![0.0; simd::padded(basis_by_row.nrows())];
+                simd::add_scaled(&mut intercepts, -1.0, &linalg::times(basis_by_row.as_ref(), &shift));
+                Axes::Rotated { intercepts, basis_by_row }
             }
             None => {
-                // Only a column that is nearly always there can be centred without filling the rows.
-                for j in (0..shift.len()).filter(|_| objective.shape.sparse) {
-                    shift[j] *= f64::from(part.mass * shift[j] * shift[j] > 9.0 * part.diagonal[j]);
+                for j in (0..shift.len()).filter(|_| objective.data.shape.sparse) {
+                    shift[j] *= f64::from(part.mass * shift[j] * shift[j] > NEARLY_ALWAYS * part.diagonal[j]);
                 }
                 let centre: Vec<f64> =
-                    shift.iter().enumerate().map(|(j, shift)| objective.origin.centre.at(j) + shift).collect();
+                    shift.iter().enumerate().map(|(j, shift)| objective.data.origin.centre.at(j) + shift).collect();
                 Axes::Scaled {
                     factors: part.scale.iter().map(|scale| scale * root_mass).collect(),
                     centre: Centre::new(&centre),
@@ -55,7 +58,7 @@ impl<'a> Coordinates<'a> {
         Ok(Self { part, shift, axes })
     }
 
-    /// Whether the frame knows of the correlations between columns.
+    /// Whether the coordinates know of the correlations between columns.
     pub fn is_white(&self) -> bool {
         !matches!(self.axes, Axes::Scaled { .. })
     }
@@ -79,50 +82,50 @@ impl<'a> Coordinates<'a> {
         }
     }
 
-    /// The move in the frame that a gradient of the coefficients and the intercept calls for, at a rate of one.
-    pub fn pull(&self, mut of_coef: Vec<f64>, of_intercept: f64) -> Theta {
+    /// The move in the coordinates that a gradient of the coefficients and the intercept calls for, at a rate of one.
+    pub fn step_for(&self, mut of_coef: Vec<f64>, of_intercept: f64) -> Theta {
         simd::add_scaled(&mut of_coef, -of_intercept, &self.shift);
-        let mut pull = Theta::new(&self.apply(&of_coef, true), &[of_intercept]);
+        let mut step = Theta::new(&self.apply(&of_coef, true), &[of_intercept]);
         if self.is_plain() {
-            self.part.solve(&pull.clone(), 0, &mut pull);
+            self.part.solve(&step.clone(), 0, &mut step);
         } else {
-            pull.scale(1.0 / self.part.mass);
+            step.scale(1.0 / self.part.mass);
         }
-        pull
+        step
     }
 
-    /// A move in the frame, as one of the coefficients and the intercept.
+    /// A move in the coordinates, as one of the coefficients and the intercept.
     pub fn leave(&self, moved: &Theta) -> (Vec<f64>, f64) {
         let coef = self.apply(moved.coef(0), false);
         let intercept = moved.intercept(0) - simd::dot(&self.shift, &coef);
         (coef, intercept)
     }
 
-    /// Fills `own` with the picked rows, unless the frame is plain. A rotation finds them, centred, in `raw`.
+    /// Fills `own` with the picked rows, unless the coordinates are plain. A rotation finds them, centred, in `raw`.
     pub fn express(
         &self,
         block: &Block,
         pick: &Pick,
         raw: &Packed,
         own: &mut Packed,
-        room: &mut Vec<f64>,
+        scratch: &mut Vec<f64>,
     ) -> Result<()> {
         match &self.axes {
             Axes::Scaled { factors, centre } => {
                 own.fill(block.x, pick.clone(), Reading::linear(centre))?;
                 own.scale_columns(factors);
             }
-            Axes::Rotated { basis_by_row, offsets } => {
+            Axes::Rotated { basis_by_row, intercepts } => {
                 let rows = own.dense_mut(pick.count(), basis_by_row.nrows());
-                simd::fill_rows(rows, offsets);
+                simd::fill_rows(rows, intercepts);
                 let out = MatMut::from_column_major_slice_with_stride_mut(
                     rows,
                     basis_by_row.nrows(),
                     pick.count(),
-                    offsets.len(),
+                    intercepts.len(),
                 );
                 let is_triangular = self.part.basis.as_ref().is_some_and(|basis| basis.is_triangular());
-                raw.tile().project(basis_by_row.as_ref(), is_triangular, out, room);
+                raw.tile().project(basis_by_row.as_ref(), is_triangular, out, scratch);
             }
             Axes::Plain => {}
         }

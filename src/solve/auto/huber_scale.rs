@@ -2,71 +2,70 @@
 
 use crate::base::error::Result;
 use crate::base::theta::Theta;
-use crate::gauge::Gauge;
-use crate::objective::Objective;
-use crate::pass::{ResidualSizes, Trial};
+use crate::dataset::Dataset;
+use crate::pass::{Histogram, ResidualSizes, Trial};
 use crate::problem::loss::Loss;
 
 /// 1.345 gives 95% of the efficiency of least squares on normal errors, whose median size is 0.6745 deviations.
 const DELTA_PER_MEDIAN: f64 = 1.345 / 0.674_489_750_196_081_7;
 const MOST_UPDATES: usize = 100;
+/// A relative change this small moves no coefficient by more than the default `tol` allows.
+const SETTLED: f64 = 1e-6;
+/// A median moves in jumps, so changes this small end the search once they stop shrinking.
+const JITTER: f64 = 1e-3;
+/// Where most rows lie exactly on a plane the median is rounding, so `delta` is at least this share of the signal.
+const LEAST_PER_SIGNAL: f64 = 1e-8;
+/// Each histogram that misses the median gives a better guess for the next.
+const MOST_HISTOGRAMS: usize = 8;
 
 pub struct HuberScale {
     /// A target that half the weight or more has. A constant fits those rows exactly, so their residuals would take
     /// the median, and with it `delta`, to zero.
     majority_target: Option<f64>,
+    delta: f64,
     updates: usize,
     last_change: f64,
 }
 
 impl HuberScale {
-    /// Sets the first `delta`. `None` unless the objective leaves it to be estimated.
-    pub fn start(objective: &mut Objective, gauge: &Gauge, theta: &Theta) -> Result<Option<Self>> {
-        if objective.loss != (Loss::Huber { delta: f64::INFINITY }) {
+    /// Also returns the first `delta`.
+    pub fn start(data: &Dataset, theta: &Theta) -> Result<(Self, f64)> {
+        let spread = (2.0 * data.baseline_loss).sqrt();
+        let candidate = histogram(data, theta, spread, None)?.commonest_target;
+        let tied = histogram(data, theta, spread, Some(candidate))?.weight_set_aside;
+        let majority_target = (tied >= 0.5 * data.shape.weight).then_some(candidate);
+        let delta = estimate(data, theta, spread, majority_target)?;
+        Ok((Self { majority_target, delta, updates: 0, last_change: f64::INFINITY }, delta))
+    }
+
+    /// The `delta` for the residuals at `theta`, unless it is stable.
+    pub fn update(&mut self, data: &Dataset, theta: &Theta) -> Result<Option<f64>> {
+        if self.updates >= MOST_UPDATES {
             return Ok(None);
         }
-        let spread = (2.0 * gauge.survey.baseline_loss).sqrt();
-        let candidate =
-            objective.source.run(&request(objective, theta, spread, None), objective.team)?.commonest_target;
-        let tied =
-            objective.source.run(&request(objective, theta, spread, Some(candidate)), objective.team)?.weight_set_aside;
-        let majority_target = (tied >= 0.5 * objective.shape.weight).then_some(candidate);
-        let scale = Self { majority_target, updates: 0, last_change: f64::INFINITY };
-        objective.loss = Loss::Huber { delta: scale.estimate(objective, gauge, theta, spread)? };
-        Ok(Some(scale))
-    }
-
-    /// Sets `delta` from the residuals at `theta`, unless it is stable. Returns whether it changed.
-    pub fn update(&mut self, objective: &mut Objective, gauge: &Gauge, theta: &Theta) -> Result<bool> {
-        let (Loss::Huber { delta }, ..MOST_UPDATES) = (objective.loss, self.updates) else { return Ok(false) };
-        let estimate = self.estimate(objective, gauge, theta, delta / DELTA_PER_MEDIAN)?;
-        let change = (estimate / delta - 1.0).abs();
-        // A median moves in jumps, so small changes may never die out.
-        if change < 1e-6 || (change < 1e-3 && change >= self.last_change) {
-            return Ok(false);
+        let delta = estimate(data, theta, self.delta / DELTA_PER_MEDIAN, self.majority_target)?;
+        let change = (delta / self.delta - 1.0).abs();
+        if change < SETTLED || (change < JITTER && change >= self.last_change) {
+            return Ok(None);
         }
-        (objective.loss, self.updates, self.last_change) = (Loss::Huber { delta: estimate }, self.updates + 1, change);
-        Ok(true)
-    }
-
-    fn estimate(&self, objective: &Objective, gauge: &Gauge, theta: &Theta, mut median: f64) -> Result<f64> {
-        for _ in 0..8 {
-            let is_exact;
-            (median, is_exact) = objective
-                .source
-                .run(&request(objective, theta, median, self.majority_target), objective.team)?
-                .median();
-            if is_exact {
-                break;
-            }
-        }
-        // Where most rows lie exactly on a plane, the median is rounding.
-        let signal: f64 = theta.coef(0).iter().zip(&gauge.survey.variance).map(|(w, variance)| w * w * variance).sum();
-        let delta = (DELTA_PER_MEDIAN * median).max(1e-8 * signal.sqrt());
-        Ok(if delta > 0.0 { delta } else { 1.0 })
+        (self.delta, self.updates, self.last_change) = (delta, self.updates + 1, change);
+        Ok(Some(delta))
     }
 }
 
-fn request(objective: &Objective, theta: &Theta, guess: f64, set_aside: Option<f64>) -> ResidualSizes {
-    ResidualSizes { trial: Trial { loss: Loss::HalfSquared, ..objective.trial(theta.clone()) }, guess, set_aside }
+fn estimate(data: &Dataset, theta: &Theta, mut median: f64, set_aside: Option<f64>) -> Result<f64> {
+    for _ in 0..MOST_HISTOGRAMS {
+        let is_exact;
+        (median, is_exact) = histogram(data, theta, median, set_aside)?.median();
+        if is_exact {
+            break;
+        }
+    }
+    let signal: f64 = theta.coef(0).iter().zip(&data.variance).map(|(w, variance)| w * w * variance).sum();
+    let delta = (DELTA_PER_MEDIAN * median).max(LEAST_PER_SIGNAL * signal.sqrt());
+    Ok(if delta > 0.0 { delta } else { 1.0 })
+}
+
+fn histogram(data: &Dataset, theta: &Theta, guess: f64, set_aside: Option<f64>) -> Result<Histogram> {
+    data.run(&ResidualSizes { trial: Trial::new(Loss::SQUARED, data.origin.clone(), theta.clone()), guess, set_aside })
 }

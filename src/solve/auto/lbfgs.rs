@@ -1,11 +1,14 @@
-//! L-BFGS: lbfgs that is tuned by the last few steps and the changes of gradient that they caused. On a parabola,
+//! L-BFGS: a preconditioner, corrected by the last few steps and the changes of gradient that they caused. On a parabola,
 //! with exact line searches, its directions are those of conjugate gradients.
 
 use std::collections::VecDeque;
 
 use crate::base::error::Result;
 use crate::base::theta::Theta;
-use crate::objective::Point;
+use crate::dataset::Point;
+
+/// A move whose slope changed by less than this share was along a straight stretch, and teaches nothing.
+pub const STRAIGHT: f64 = 1e-6;
 
 pub struct Lbfgs {
     /// Newest first.
@@ -21,17 +24,14 @@ struct Move {
 }
 
 impl Lbfgs {
-    /// Remembers as many moves as cost little beside a pass of `work`.
-    pub fn new(work: f64, shape: &Theta) -> Self {
-        let affordable = work.max(2e7) * shape.outputs() as f64 / (100.0 * shape.values().len() as f64);
-        Self { history: VecDeque::new(), capacity: (affordable as usize).clamp(3, 30) }
+    pub fn new(capacity: usize) -> Self {
+        Self { history: VecDeque::new(), capacity }
     }
 
     pub fn remember(&mut self, from: &Point, to: &Point) {
         let (step, gradient_change) = (to.theta.plus(-1.0, &from.theta), to.gradient.plus(-1.0, &from.gradient));
         let curvature = step.dot(&gradient_change);
-        // Along a straight stretch of the loss there is nothing to learn.
-        if curvature > 1e-6 * step.dot(&from.gradient).abs() {
+        if curvature > STRAIGHT * step.dot(&from.gradient).abs() {
             self.history.truncate(self.capacity - 1);
             self.history.push_front(Move { step, gradient_change, curvature });
         }

@@ -1,244 +1,221 @@
-//! `learning_rate="auto"`: the same three loops, preconditioned, with lbfgs and a line search.
+//! `learning_rate="auto"`: preconditioned steps with a line search.
 //!
-//! Each epoch turns the gradient into a move. The batch method multiplies it by the inverse preconditioner; the other
-//! two make an epoch of small steps ([`svrg`]). [`lbfgs`] corrects the move by what earlier epochs
-//! learned of the curvature, and [`line_search`] sets its length in the pass that also gives the next gradient.
+//! Each epoch a [`Stepper`] turns the gradient into a move, and [`line_search`] sets its length in the pass that also
+//! gives the next gradient.
 
 mod coordinates;
 mod huber_scale;
 pub(super) mod lbfgs;
 mod line_search;
+mod stepper;
 mod svrg;
 
-use super::prox::{self, Lasso};
-use super::{Descent, Epoch, Record};
+use super::judge::Judge;
+use super::{Carryover, Descent, Epoch, Progress, Record, Start, prox};
 use crate::base::error::Result;
-use crate::base::random::hash;
 use crate::base::simd;
 use crate::base::theta::Theta;
-use crate::gauge::Gauge;
-use crate::objective::{Objective, Point};
+use crate::cost;
+use crate::dataset::Point;
+use crate::hessian::Hessian;
+use crate::objective::Objective;
 use crate::pass::Detail;
-use crate::problem::loss::Loss;
-use crate::settings::{Method, Settings};
+use crate::problem::loss::CurvatureKind;
+use crate::settings::Settings;
 use huber_scale::HuberScale;
-use lbfgs::Lbfgs;
+use stepper::{Stepper, without_common_shift};
 
 /// Epochs with neither a lower objective nor a lower gap, after which only rounding is left to fight.
 const PATIENCE: usize = 50;
+/// The most epochs within `tol` that are spent on bringing tiny coefficients to zero.
+const MOST_FINISHING_EPOCHS: usize = 5;
 
-pub struct Auto {
-    settings: Settings,
-    gauge: Gauge,
-    point: Point,
-    gap: f64,
-    lbfgs: Lbfgs,
-    /// The step length to try first on a parabola.
-    reach: f64,
-    lasso: Lasso,
+pub struct Auto<'a> {
+    objective: Objective<'a>,
+    tol: Option<f64>,
+    hessian: Hessian,
+    judge: Judge,
+    stepper: Stepper,
     huber_scale: Option<HuberScale>,
+    point: Point,
+    /// A last Newton step from `point`, which no pass has checked.
+    last_step: Option<Theta>,
+    gap: f64,
     lowest: [Record; 2],
     /// Epochs that began within `tol`.
     finishing_epochs: usize,
 }
 
-impl Auto {
-    pub fn new(objective: &mut Objective, settings: &Settings, start: Option<Theta>) -> Result<Self> {
-        let (mut gauge, mut point) = Gauge::new(objective, settings)?;
-        let is_huber = matches!(objective.loss, Loss::Huber { .. });
-        let mut huber_scale = None;
-        if start.is_some() || is_huber {
-            let theta = start.map_or_else(
-                || objective.zero(),
-                |start| confined(objective, &gauge, &objective.origin.to_centred(&start)),
-            );
-            huber_scale = HuberScale::start(objective, &gauge, &theta)?;
+impl<'a> Auto<'a> {
+    pub fn new(mut objective: Objective<'a>, settings: &Settings, start: Start) -> Result<Self> {
+        let (strategy, mut point) = start.survey.expect("a fit without a rate is surveyed");
+        let (mut hessian, judge) =
+            (Hessian::new(&objective, &strategy, &mut point)?, Judge::new(&strategy, settings.tol));
+        let (loss, mut huber_scale) = (objective.problem.loss, None);
+        if start.theta.is_some() || loss != loss.for_survey() {
+            let confine = |theta| confined(&objective, &hessian, &objective.data.origin.to_centred(&theta));
+            let theta = start.theta.map_or_else(|| objective.zero(), confine);
+            if loss.lacks_scale() {
+                let (scale, delta) = HuberScale::start(objective.data, &theta)?;
+                (huber_scale, objective) = (Some(scale), objective.with_loss(loss.with_scale(delta)));
+            }
             point = if objective.has_constant_curvature() {
                 objective.evaluate(theta, None)?
             } else {
-                gauge.measure_at(objective, theta)?
+                hessian.measure_at(&objective, theta)?
             };
         }
+        let (gap, stepper) = (judge.estimate(&objective, &hessian, &point), Stepper::new(&objective, settings));
+        let (tol, last_step, lowest, finishing_epochs) = (settings.tol, None, [Record::NONE; 2], 0);
         Ok(Self {
-            settings: settings.clone(),
-            gap: gauge.gap(objective, &point).bound,
-            lbfgs: Lbfgs::new(objective.shape.work, &point.theta),
-            reach: 1.0,
-            lasso: Lasso::default(),
+            objective,
+            tol,
+            hessian,
+            judge,
+            stepper,
             huber_scale,
-            lowest: [Record::NONE; 2],
-            finishing_epochs: 0,
-            gauge,
             point,
+            last_step,
+            gap,
+            lowest,
+            finishing_epochs,
         })
     }
 
     /// Whether `P^-1 g` is the exact step to the optimum, but for rounding.
-    fn is_newton(&self, objective: &Objective) -> bool {
-        let is_smooth_parabola = objective.has_constant_curvature() && objective.penalty.l1 == 0.0;
-        is_smooth_parabola
-            && self.settings.method == Method::Batch
-            && matches!(self.gauge.detail(), Detail::Exact | Detail::RowSpace)
+    fn is_newton(&self) -> bool {
+        self.objective.has_constant_curvature()
+            && self.stepper.is_lbfgs()
+            && matches!(self.hessian.detail(), Detail::Exact | Detail::RowSpace)
     }
 
-    /// Takes a Newton step with no pass to check it, if rounding cannot leave it anywhere near `tol`, and returns the
-    /// most that its gap can be. Tiny problems always check: it costs nothing, and gains the last digits.
-    fn try_one_step(&mut self, objective: &Objective, tol: f64) -> Option<f64> {
-        const WORTH_SAVING: f64 = 2e4;
-        let error = (self.is_newton(objective) && objective.shape.work > WORTH_SAVING)
-            .then(|| self.gauge.newton_error(objective))??;
-        let (step, start) = (self.gauge.solve(&self.point.gradient), self.point.value);
-        let least = (1.0 - 10.0 * error) * start - 0.5 * step.dot(&self.point.gradient);
+    /// Ends least squares with a Newton step that needs no pass to check it, if there is one. Returns the gap after it.
+    fn try_last_step(&mut self, tol: f64, is_first: bool) -> Option<f64> {
+        /// The rounding in the gain of a step, in multiples of the step's own.
+        const GAIN_ERROR: f64 = 10.0;
+        /// An optimum under this share of the start is a near-exact fit, whose gap the rounding could dominate.
+        const NEARLY_EXACT: f64 = 1e-9;
+        /// Of `tol`, since the error is only an estimate.
+        const SAFE_SHARE: f64 = 1e-2;
+        if !self.is_newton() {
+            return None;
+        }
+        if self.gap <= tol {
+            // One more exact step removes the rounding of the first, and can only help.
+            self.last_step = Some(self.hessian.solve(&self.point.gradient));
+            return Some(self.gap);
+        }
+        let is_worthwhile = is_first && cost::pass_is_worth_saving(self.objective.data.shape.work);
+        let error = is_worthwhile.then(|| self.hessian.newton_error(&self.objective))??;
+        let (step, start) = (self.hessian.solve(&self.point.gradient), self.point.value);
+        let least = (1.0 - GAIN_ERROR * error) * start - 0.5 * step.dot(&self.point.gradient);
         let gap = error * error * start / least;
-        (least > 1e-9 * start && gap < 1e-2 * tol).then(|| {
-            self.point.theta.add_scaled(-1.0, &step);
-            gap
-        })
+        self.last_step = (least > NEARLY_EXACT * start && gap < SAFE_SHARE * tol).then_some(step);
+        self.last_step.is_some().then_some(gap)
     }
 
-    fn direction(&self, objective: &Objective, epoch: usize) -> Result<Theta> {
-        let Self { gauge, point, settings, .. } = self;
-        let solve = |gradient: &Theta| Ok(without_common_shift(gauge.solve(gradient)));
-        self.lbfgs.direction(&point.gradient, |gradient| match settings.method {
-            Method::Batch if objective.has_constant_curvature() => solve(gradient),
-            Method::Batch => self.lbfgs.calibrated(solve, gradient),
-            method => {
-                let shuffle = settings.shuffle.then(|| hash(settings.seed, epoch as u64));
-                svrg::solve(objective, gauge, &point.theta, gradient, method, shuffle).map(without_common_shift)
-            }
-        })
-    }
-
-    /// A lower point, if one can be found.
-    fn descend(&mut self, objective: &Objective, epoch: usize) -> Result<Option<Point>> {
-        let curvature = self.gauge.next_curvature(objective);
-        if objective.penalty.l1 > 0.0 {
-            let path = self.lasso.path(objective, &self.gauge, &self.point, &self.lbfgs)?;
-            return line_search::backtrack(objective, &self.point, curvature, |length| path.at(length));
-        }
-        let direction = self.direction(objective, epoch)?;
-        if objective.has_constant_curvature() {
-            line_search::on_parabola(objective, &self.point, &direction, &mut self.reach)
-        } else {
-            line_search::backtrack(objective, &self.point, curvature, |length| {
-                self.point.theta.plus(length, &direction)
-            })
-        }
-    }
-
-    /// Moves to a lower point, or clears away what may have hidden one. Returns whether neither was possible.
-    fn step(&mut self, objective: &Objective, epoch: usize) -> Result<bool> {
-        match self.descend(objective, epoch)? {
+    /// Moves to a lower point, or clears away what may have hidden one. Returns whether either was possible.
+    fn step(&mut self, epoch: usize) -> Result<bool> {
+        let Self { objective, hessian, stepper, point, .. } = self;
+        match stepper.descend(objective, hessian, point, epoch)? {
             Some(mut next) => {
-                self.lbfgs.remember(&self.point, &next);
-                if next.moments.is_empty() && self.gauge.next_curvature(objective).is_some() {
+                if next.quadratics.is_empty() && hessian.next_curvature(objective).is_some() {
                     // The curvature was measured at a trial that the line search did not keep.
-                    next = objective.evaluate(next.theta, self.gauge.next_curvature(objective))?;
+                    next = objective.evaluate(next.theta, hessian.next_curvature(objective))?;
                 }
-                self.gauge.advance(objective, &mut next)?;
-                self.point = next;
+                hessian.advance(objective, &mut next)?;
+                *point = next;
             }
-            // Old curvature or old lbfgs may be to blame. A stochastic epoch may just have been unlucky.
-            None if !self.gauge.is_fresh(objective) => {
-                self.point = self.gauge.measure_at(objective, self.point.theta.clone())?
-            }
-            None => return Ok(!self.lbfgs.forget() && self.settings.method == Method::Batch),
+            None if !hessian.is_fresh(objective) => *point = hessian.measure_at(objective, point.theta.clone())?,
+            None => return Ok(stepper.try_afresh()),
         }
-        Ok(false)
+        Ok(true)
     }
 
     /// Returns whether Huber's `delta` changed, and the objective with it.
-    fn follow_huber_scale(&mut self, objective: &mut Objective) -> Result<bool> {
-        let Some(scale) = &mut self.huber_scale else { return Ok(false) };
-        let rescaled = scale.update(objective, &self.gauge, &self.point.theta)?;
-        if rescaled {
-            self.point = self.gauge.measure_at(objective, self.point.theta.clone())?;
-            self.lowest = [Record::NONE; 2];
-        }
-        Ok(rescaled)
+    fn follow_huber_scale(&mut self) -> Result<bool> {
+        let (loss, Some(scale)) = (self.objective.problem.loss, &mut self.huber_scale) else { return Ok(false) };
+        let Some(delta) = scale.update(self.objective.data, &self.point.theta)? else { return Ok(false) };
+        self.objective = self.objective.with_loss(loss.with_scale(delta));
+        self.point = self.hessian.measure_at(&self.objective, self.point.theta.clone())?;
+        self.lowest = [Record::NONE; 2];
+        Ok(true)
     }
 
-    /// Updates the gap. Returns whether the gauge changed to another kind of preconditioner on the way.
-    fn judge(&mut self, objective: &Objective) -> Result<bool> {
-        let detail = self.gauge.detail();
-        self.gap = self.gauge.judge(objective, &mut self.point, self.settings.tol.unwrap_or(0.0))?;
-        let upgraded = self.gauge.detail() != detail;
-        if upgraded {
+    /// Updates the gap. Returns whether the preconditioner became another kind on the way.
+    fn judge(&mut self) -> Result<bool> {
+        let Self { objective, hessian, judge, stepper, point, .. } = self;
+        let detail = hessian.detail();
+        self.gap = judge.gap(objective, hessian, point)?;
+        if hessian.detail() != detail {
             // The diagonal's steps were free to wander where the new preconditioner's cannot follow.
-            self.point = objective.evaluate(confined(objective, &self.gauge, &self.point.theta), None)?;
-            self.gap = self.gauge.gap(objective, &self.point).bound;
-            self.lbfgs.forget();
-            (self.reach, self.lowest) = (1.0, [Record::NONE; 2]);
-        } else if objective.loss == Loss::Logistic && detail == Detail::Exact && self.gauge.is_fresh(objective) {
-            // Lbfgs only spoils a step that is Newton's already.
-            self.lbfgs.forget();
+            *point = objective.evaluate(confined(objective, hessian, &point.theta), None)?;
+            (self.gap, self.lowest) = (judge.estimate(objective, hessian, point), [Record::NONE; 2]);
+            stepper.restart();
+            return Ok(true);
         }
-        Ok(upgraded)
+        let has_true_curvature = objective.problem.loss.describe().curvature == CurvatureKind::Exact;
+        if has_true_curvature && detail == Detail::Exact && hessian.is_fresh(objective) {
+            // Past moves only spoil a step that is Newton's already.
+            stepper.restart();
+        }
+        Ok(false)
     }
 }
 
-impl Descent for Auto {
-    fn epoch(&mut self, objective: &mut Objective, loss_curve: &[f64]) -> Result<Epoch> {
-        let (seen, tol) = (self.point.value, self.settings.tol);
-        let is_finishing = tol.is_some_and(|tol| self.gap <= tol);
-        self.finishing_epochs += usize::from(is_finishing);
-        if is_finishing && self.is_newton(objective) {
-            // One more exact step removes the rounding of the first. It can only help, so it needs no pass.
-            self.point.theta.add_scaled(-1.0, &self.gauge.solve(&self.point.gradient));
-            return Ok(Epoch { objective: seen, gap: Some(self.gap), settled: true, stalled: false });
+impl Descent for Auto<'_> {
+    fn epoch(&mut self, loss_curve: &[f64]) -> Result<Epoch> {
+        let objective = self.point.value;
+        if let Some(gap) = self.tol.and_then(|tol| self.try_last_step(tol, loss_curve.is_empty())) {
+            return Ok(Epoch { objective, gap: Some(gap), progress: Progress::Steady });
         }
-
-        if let Some(gap) = tol.filter(|_| loss_curve.is_empty()).and_then(|tol| self.try_one_step(objective, tol)) {
-            return Ok(Epoch { objective: seen, gap: Some(gap), settled: true, stalled: false });
-        }
-
-        let stuck = self.step(objective, loss_curve.len())?;
-        let rescaled = self.follow_huber_scale(objective)?;
-        let upgraded = self.judge(objective)?;
-        let age = self.lowest[0].age_after(self.point.value).min(self.lowest[1].age_after(self.gap));
-        let has_near_zeros = || self.finishing_epochs < 5 && prox::has_near_zeros(objective, &self.gauge, &self.point);
-        Ok(Epoch {
-            objective: seen,
-            gap: tol.map(|_| self.gap),
-            settled: !(rescaled || self.is_newton(objective) || has_near_zeros()),
-            stalled: !rescaled && ((stuck && !upgraded) || age >= PATIENCE),
-        })
+        self.finishing_epochs += usize::from(self.tol.is_some_and(|tol| self.gap <= tol));
+        let moved = self.step(loss_curve.len())?;
+        let rescaled = self.follow_huber_scale()?;
+        let upgraded = self.judge()?;
+        let idle_epochs = self.lowest[0].age_after(self.point.value).min(self.lowest[1].age_after(self.gap));
+        let has_near_zeros = || {
+            self.finishing_epochs < MOST_FINISHING_EPOCHS
+                && prox::has_near_zeros(&self.objective, &self.hessian, &self.point)
+        };
+        let progress = if rescaled {
+            Progress::Unfinished
+        } else if !(moved || upgraded) || idle_epochs >= PATIENCE {
+            Progress::Stalled
+        } else if self.is_newton() || has_near_zeros() {
+            Progress::Unfinished
+        } else {
+            Progress::Steady
+        };
+        Ok(Epoch { objective, gap: self.tol.map(|_| self.gap), progress })
     }
 
-    fn theta(&self, objective: &Objective) -> Theta {
-        let mut theta = objective.origin.to_user_units(&self.point.theta);
-        // L1 decides the common shift of the classes' coefficients, but nothing decides that of their intercepts.
-        let (outputs, total) = (theta.outputs(), theta.intercepts().iter().sum::<f64>());
-        (0..outputs).filter(|_| outputs > 1).for_each(|k| *theta.intercept_mut(k) -= total / outputs as f64);
+    fn theta(&self) -> Theta {
+        let stepped = self.last_step.as_ref().map(|step| self.point.theta.plus(-1.0, step));
+        let mut theta = self.objective.data.origin.to_user_units(stepped.as_ref().unwrap_or(&self.point.theta));
+        if self.objective.problem.loss.describe().is_shift_invariant {
+            // L1 decides the common shift of the classes' coefficients, but nothing decides that of their intercepts.
+            let mean = theta.intercepts().iter().sum::<f64>() / theta.outputs() as f64;
+            (0..theta.outputs()).for_each(|k| *theta.intercept_mut(k) -= mean);
+        }
         theta
     }
 
-    fn finish(self: Box<Self>) -> (Option<Gauge>, u64) {
-        (Some(self.gauge), 0)
+    fn finish(self: Box<Self>) -> Carryover {
+        Carryover { loss: self.objective.problem.loss, local: Some((self.hessian, self.point)), updates: 0 }
     }
 }
 
 /// `given`, without the parts that the data say nothing about: no step would remove them from the answer.
-fn confined(objective: &Objective, gauge: &Gauge, given: &Theta) -> Theta {
+fn confined(objective: &Objective, hessian: &Hessian, given: &Theta) -> Theta {
     let mut theta = given.clone();
     for k in 0..theta.outputs() {
-        let part = gauge.part(k);
+        let part = hessian.part(k);
         theta.coef_mut(k).iter_mut().zip(&part.scale).filter(|(_, scale)| **scale == 0.0).for_each(|(w, _)| *w = 0.0);
-        if let Some(basis) = part.basis.as_ref().filter(|_| objective.penalty.l1 == 0.0) {
+        if let Some(basis) = part.basis.as_ref().filter(|_| !objective.problem.penalty.has_l1()) {
             basis.confine(&mut theta, k);
         }
         *theta.intercept_mut(k) += simd::dot(&part.mean, given.coef(k)) - simd::dot(&part.mean, theta.coef(k));
     }
-    if objective.penalty.l1 == 0.0 { without_common_shift(theta) } else { theta }
-}
-
-/// Adding one vector to every class changes no probability, so the classes are kept summing to zero.
-fn without_common_shift(mut theta: Theta) -> Theta {
-    let outputs = theta.outputs();
-    if outputs > 1 {
-        let mut total = vec![0.0; theta.columns() + 1];
-        (0..outputs).for_each(|k| simd::add_scaled(&mut total, 1.0, theta.padded(k)));
-        (0..outputs).for_each(|k| simd::add_scaled(theta.padded_mut(k), -1.0 / outputs as f64, &total));
-    }
-    theta
+    if objective.problem.penalty.has_l1() { theta } else { without_common_shift(objective, theta) }
 }

@@ -10,7 +10,7 @@ use crate::base::error::Result;
 use crate::base::simd::{self, dispatch};
 use crate::base::theta::Theta;
 use crate::data::{Block, Packed, Pick, Reading};
-use crate::gauge::Gauge;
+use crate::hessian::Hessian;
 use crate::objective::Objective;
 use crate::pass::Linearised;
 use crate::problem::loss::Loss;
@@ -19,31 +19,31 @@ use crate::settings::Method;
 use crate::solve::textbook::coefficients::Coefficients;
 use crate::solve::textbook::minibatch::{Batch, Precondition};
 use crate::solve::textbook::pipeline::{Examples, Pipeline};
-use crate::solve::textbook::{Schedule, stochastic};
+use crate::solve::textbook::{Schedule, descend_by_rows};
 
 /// An approximation of `H^-1 gradient`, for the Hessian `H` at `theta`.
 pub fn solve(
     objective: &Objective,
-    gauge: &Gauge,
+    hessian: &Hessian,
     theta: &Theta,
     gradient: &Theta,
     method: Method,
     shuffle: Option<u64>,
 ) -> Result<Theta> {
-    let (shape, outputs) = (&objective.shape, theta.outputs());
-    let frames: Vec<Coordinates> =
-        gauge.parts().iter().map(|part| Coordinates::new(objective, part, method)).collect::<Result<_>>()?;
-    let frame = |k: usize| &frames[k % frames.len()];
-    let pace = Pace::new(objective, frame(0), method, shuffle.is_some());
-    let mut walks: Vec<InnerLoop> =
-        (0..outputs).map(|k| InnerLoop::new(objective, frame(k), &pace, method, gradient, k)).collect();
+    let (shape, outputs) = (&objective.data.shape, theta.outputs());
+    let systems: Vec<Coordinates> =
+        hessian.parts().iter().map(|part| Coordinates::new(objective, part, method)).collect::<Result<_>>()?;
+    let system = |k: usize| &systems[k % systems.len()];
+    let pace = Pace::new(objective, system(0), method, shuffle.is_some());
+    let mut loops: Vec<InnerLoop> =
+        (0..outputs).map(|k| InnerLoop::new(objective, system(k), &pace, method, gradient, k)).collect();
 
     let trial = objective.trial(theta.clone());
     let unit_weight = shape.weight / shape.counted_rows as f64;
     let prepare = |chunk: &mut Chunk, block: &Block, pick: Pick| {
         let is_flat = objective.has_constant_curvature();
-        if !is_flat || frames.iter().any(Coordinates::is_white) {
-            chunk.raw.fill(block.x, pick.clone(), Reading::linear(&objective.origin.centre))?;
+        if !is_flat || systems.iter().any(Coordinates::is_white) {
+            chunk.raw.fill(block.x, pick.clone(), Reading::linear(&objective.data.origin.centre))?;
         }
         if is_flat {
             block.read_weights(&pick, 1.0, &mut chunk.weights);
@@ -52,36 +52,41 @@ pub fn solve(
             chunk.weights.clone_from(&chunk.linearised.terms.curvatures);
         }
         chunk.zeros.resize(pick.count(), 0.0);
-        chunk.framed.resize_with(frames.len(), Packed::default);
-        for (frame, own) in frames.iter().zip(&mut chunk.framed) {
-            frame.express(block, &pick, &chunk.raw, own, &mut chunk.room)?;
+        chunk.expressed.resize_with(systems.len(), Packed::default);
+        for (system, own) in systems.iter().zip(&mut chunk.expressed) {
+            system.express(block, &pick, &chunk.raw, own, &mut chunk.scratch)?;
         }
         for (k, weights) in chunk.weights.chunks_exact_mut(pick.count()).enumerate() {
-            if frame(k).is_plain() {
+            if system(k).is_plain() {
                 weights.iter_mut().for_each(|weight| *weight /= unit_weight);
                 continue;
             }
-            let (rows, per_unit) = (chunk.framed[k % frames.len()].tile(), 1.0 / (unit_weight * frame(k).part.mass));
+            let (rows, per_unit) =
+                (chunk.expressed[k % systems.len()].tile(), 1.0 / (unit_weight * system(k).part.mass));
             dispatch!(cpu => for (i, weight) in weights.iter_mut().enumerate() {
                 *weight = pace.damped(*weight * per_unit, 1.0 + rows.squared_norm(cpu, i));
             });
         }
         Ok(())
     };
-    let prepared_width = frames.iter().map(Coordinates::rotated_width).sum();
-    Pipeline { source: objective.source, team: objective.team, shuffle, prepared_width }.run(prepare, |chunk| {
-        for (k, (walk, weights)) in walks.iter_mut().zip(chunk.weights.chunks_exact(chunk.zeros.len())).enumerate() {
-            let x = if frame(k).is_plain() { &chunk.raw } else { &chunk.framed[k % frames.len()] }.tile();
-            walk.take(Examples { x, targets: &chunk.zeros, weights }, &pace);
-        }
-    })?;
+    let prepared_width = systems.iter().map(Coordinates::rotated_width).sum();
+    Pipeline { source: objective.data.source, team: objective.data.team, shuffle, prepared_width }.run(
+        prepare,
+        |chunk| {
+            for (k, (inner, weights)) in loops.iter_mut().zip(chunk.weights.chunks_exact(chunk.zeros.len())).enumerate()
+            {
+                let x = if system(k).is_plain() { &chunk.raw } else { &chunk.expressed[k % systems.len()] }.tile();
+                inner.take(Examples { x, targets: &chunk.zeros, weights }, &pace);
+            }
+        },
+    )?;
 
     let mut solution = gradient.zeros_like();
-    walks.into_iter().enumerate().for_each(|(k, walk)| walk.finish(k, &mut solution));
+    loops.into_iter().enumerate().for_each(|(k, inner)| inner.finish(k, &mut solution));
     // In a direction of unit curvature, this is the share of the way that the epoch covers.
     solution.scale(-1.0 / (1.0 - (-pace.time).exp()));
     // Rotated rows cannot move the coefficients in a direction that none of them has.
-    for (k, part) in (0..outputs).filter(|&k| frame(k).rotated_width() > 0).map(|k| (k, frame(k).part)) {
+    for (k, part) in (0..outputs).filter(|&k| system(k).rotated_width() > 0).map(|k| (k, system(k).part)) {
         if let Some((step, _)) = part.basis.as_ref().and_then(|basis| basis.outside_rows(&part.centred(gradient, k))) {
             simd::add_scaled(solution.coef_mut(k), 1.0, &step);
             *solution.intercept_mut(k) -= simd::dot(&part.mean, &step);
@@ -94,10 +99,10 @@ pub fn solve(
 struct Chunk {
     raw: Packed,
     linearised: Linearised,
-    framed: Vec<Packed>,
+    expressed: Vec<Packed>,
     weights: Vec<f64>,
     zeros: Vec<f64>,
-    room: Vec<f64>,
+    scratch: Vec<f64>,
 }
 
 /// The step size, which follows from the shape because white coordinates have unit curvature.
@@ -113,16 +118,16 @@ struct Pace {
 }
 
 impl Pace {
-    fn new(objective: &Objective, frame: &Coordinates, method: Method, shuffled: bool) -> Self {
+    fn new(objective: &Objective, coordinates: &Coordinates, method: Method, shuffled: bool) -> Self {
         const INSTALMENTS: usize = 32;
-        let shape = &objective.shape;
+        let shape = &objective.data.shape;
         let rows = shape.counted_rows;
         let batch_size = if let Method::Minibatch { size } = method { size.min(rows) } else { 1 };
         let period = rows.div_ceil(INSTALMENTS).next_multiple_of(batch_size);
         // A long run of alike rows is noise too, and blocks are shuffled only within themselves.
         let longest = if shape.blocks > 1 || !shuffled { 1.0 } else { (rows.div_ceil(period) as f64).min(4.0) };
         let time = (0.3 * (rows as f64 / shape.columns as f64).ln()).clamp(1.0, longest);
-        let steepest = if frame.is_white() { 1.0 } else { 1.0 + shape.entries as f64 / shape.rows as f64 };
+        let steepest = if coordinates.is_white() { 1.0 } else { 1.0 + shape.entries as f64 / shape.rows as f64 };
         Self { time, rate: time / rows as f64, rows, period, crowding: (batch_size - 1) as f64 * steepest }
     }
 
@@ -135,46 +140,46 @@ impl Pace {
 
 /// One output's move, as the epoch builds it.
 struct InnerLoop<'a> {
-    frame: &'a Coordinates<'a>,
+    coordinates: &'a Coordinates<'a>,
     penalty: &'a Penalty,
     moved: Coefficients<'static>,
     batch: Option<Batch<'a>>,
     schedule: Schedule,
-    /// The full gradient, in the frame.
-    pull: Theta,
+    /// The move that the full gradient calls for.
+    full_step: Theta,
     rows_taken: usize,
 }
 
 impl<'a> InnerLoop<'a> {
     fn new(
         objective: &'a Objective,
-        frame: &'a Coordinates,
+        coordinates: &'a Coordinates,
         pace: &Pace,
         method: Method,
         gradient: &Theta,
         output: usize,
     ) -> Self {
-        let pull = frame.pull(gradient.coef(output).to_vec(), gradient.intercept(output));
+        let full_step = coordinates.step_for(gradient.coef(output).to_vec(), gradient.intercept(output));
         let Pace { rate, crowding, .. } = *pace;
         // The implicit step for a whole batch, damped by the curvature along its own gradient or by the usual one.
         let precondition = move |gradient: &mut Theta, loss: f64| {
-            let direction = frame.pull(gradient.coef(0).to_vec(), gradient.intercept(0));
+            let direction = coordinates.step_for(gradient.coef(0).to_vec(), gradient.intercept(0));
             let curvature = if loss > 0.0 { gradient.dot(&direction) / (2.0 * loss) } else { 0.0 };
             *gradient = direction;
             gradient.scale(1.0 / (1.0 + rate * curvature.max(crowding)));
         };
-        let precondition = frame.is_plain().then(|| Box::new(precondition) as Precondition);
+        let precondition = coordinates.is_plain().then(|| Box::new(precondition) as Precondition);
         Self {
-            frame,
-            penalty: &objective.penalty,
-            moved: Coefficients::new(pull.zeros_like(), &Penalty::NONE, objective.fit_intercept),
+            coordinates,
+            penalty: &objective.problem.penalty,
+            moved: Coefficients::new(full_step.zeros_like(), &Penalty::NONE, objective.problem.fit_intercept),
             batch: if let Method::Minibatch { size } = method {
-                Some(Batch::new(size, true, pull.zeros_like(), precondition))
+                Some(Batch::new(size, true, full_step.zeros_like(), precondition))
             } else {
                 None
             },
             schedule: Schedule { rate: pace.rate, decay: 0.0, updates: 0 },
-            pull,
+            full_step,
             rows_taken: 0,
         }
     }
@@ -188,8 +193,8 @@ impl<'a> InnerLoop<'a> {
             }
             let piece = rows.slice(start..rows.count().min(start + pace.period - into_period));
             match &mut self.batch {
-                Some(batch) => batch.descend(&mut self.moved, piece, Loss::HalfSquared, &mut self.schedule),
-                None => stochastic::descend(&mut self.moved, piece, Loss::HalfSquared, &mut self.schedule),
+                Some(batch) => batch.descend(&mut self.moved, piece, Loss::SQUARED, &mut self.schedule),
+                None => descend_by_rows(&mut self.moved, piece, Loss::SQUARED, &mut self.schedule),
             };
             (start, self.rows_taken) = (start + piece.count(), self.rows_taken + piece.count());
         }
@@ -198,19 +203,19 @@ impl<'a> InnerLoop<'a> {
     /// What the full gradient and the penalty would have done in steps whose rates add up to `time`.
     fn pay_instalment(&mut self, time: f64) {
         let moved = self.moved.theta_mut();
-        if self.penalty.largest_l2() > 0.0 {
-            let mut resistance = self.frame.leave(moved).0;
+        if self.penalty.has_l2() {
+            let mut resistance = self.coordinates.leave(moved).0;
             resistance.iter_mut().enumerate().for_each(|(j, value)| *value *= self.penalty.l2(j));
-            moved.add_scaled(-time, &self.frame.pull(resistance, 0.0));
+            moved.add_scaled(-time, &self.coordinates.step_for(resistance, 0.0));
         }
-        moved.add_scaled(-time, &self.pull);
+        moved.add_scaled(-time, &self.full_step);
     }
 
     fn finish(mut self, output: usize, out: &mut Theta) {
         if let Some(batch) = &mut self.batch {
             batch.finish(&mut self.moved, &mut self.schedule);
         }
-        let (coef, intercept) = self.frame.leave(&self.moved.into_theta());
+        let (coef, intercept) = self.coordinates.leave(&self.moved.into_theta());
         out.coef_mut(output).copy_from_slice(&coef);
         *out.intercept_mut(output) = intercept;
     }

@@ -4,13 +4,14 @@ use super::working_set;
 use crate::base::error::Result;
 use crate::base::simd;
 use crate::base::theta::Theta;
-use crate::gauge::Gauge;
-use crate::hessian::{MOST_VALUES_FOR_CLASSES, centred_gram, means_and_variances};
+use crate::cost::{self, MOST_VALUES_FOR_CLASSES};
+use crate::dataset::Point;
+use crate::hessian::Hessian;
 use crate::linalg::{self, Mat, MatRef};
-use crate::objective::{Objective, Point};
-use crate::pass::{Curvature, Detail, Moments};
-use crate::problem::loss::Loss;
-use crate::solve::auto::lbfgs::Lbfgs;
+use crate::objective::Objective;
+use crate::pass::{Curvature, Detail, Quadratic};
+use crate::problem::loss::CurvatureKind;
+use crate::solve::auto::lbfgs::{Lbfgs, STRAIGHT};
 
 /// The column after the last is the intercept.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,13 +25,13 @@ pub struct LocalModel {
     parameters: Vec<Parameter>,
     /// The model's intercepts are those of the columns centred here. Zero outside the model.
     centre: Vec<f64>,
-    hessian: Mat<f64>,
-    /// Whether `hessian` is the true one, so that past moves have nothing to add.
+    matrix: Mat<f64>,
+    /// Whether `matrix` is the true one, so that past moves have nothing to add.
     is_faithful: bool,
 }
 
-/// One output's curvature over the model's columns.
-struct Bowl {
+/// One output's quadratic on the model's columns, as a mean over the rows and about its own mean.
+struct Restricted {
     mass: f64,
     mean: Vec<f64>,
     /// The lower triangle.
@@ -41,7 +42,7 @@ impl LocalModel {
     /// `None` if the outputs' matrices would be too large.
     pub fn measure(
         objective: &Objective,
-        gauge: &Gauge,
+        hessian: &Hessian,
         theta: &Theta,
         mut parameters: Vec<Parameter>,
     ) -> Result<Option<Self>> {
@@ -52,42 +53,44 @@ impl LocalModel {
         if outputs * columns.len().pow(2) > MOST_VALUES_FOR_CLASSES {
             return Ok(None);
         }
-        let bowls = bowls(objective, gauge, theta, &columns)?;
-        parameters
-            .extend((0..outputs).filter(|_| objective.fit_intercept).map(|output| Parameter { output, column: width }));
+        let parts = restrict(objective, hessian, theta, &columns)?;
+        parameters.extend(
+            (0..outputs).filter(|_| objective.problem.fit_intercept).map(|output| Parameter { output, column: width }),
+        );
         parameters.sort_unstable();
 
         let mut centre = vec![0.0; width];
-        columns.iter().zip(&bowls[0].mean).for_each(|(&j, &mean)| centre[j] = mean);
+        columns.iter().zip(&parts[0].mean).for_each(|(&j, &mean)| centre[j] = mean);
         let places: Vec<Option<usize>> =
             parameters.iter().map(|parameter| columns.binary_search(&parameter.column).ok()).collect();
-        let curvature = |bowl: &Bowl, a: usize, b: usize| {
-            let offset = |place: Option<usize>| place.map_or(1.0, |place| bowl.mean[place] - bowls[0].mean[place]);
-            places[a].zip(places[b]).map_or(0.0, |(j, l)| bowl.gram[(j.max(l), j.min(l))])
-                + bowl.mass * offset(places[a]) * offset(places[b])
+        let curvature = |part: &Restricted, a: usize, b: usize| {
+            let shift = |place: Option<usize>| place.map_or(1.0, |place| part.mean[place] - parts[0].mean[place]);
+            places[a].zip(places[b]).map_or(0.0, |(j, l)| part.gram[(j.max(l), j.min(l))])
+                + part.mass * shift(places[a]) * shift(places[b])
         };
-        let total_mass: f64 = bowls.iter().map(|bowl| bowl.mass).sum();
-        let mut hessian = Mat::zeros(parameters.len(), parameters.len());
+        let total_mass: f64 = parts.iter().map(|part| part.mass).sum();
+        let mut matrix = Mat::zeros(parameters.len(), parameters.len());
         for (b, second) in parameters.iter().enumerate() {
-            objective.team.checkpoint()?;
+            objective.data.team.checkpoint()?;
             for (a, first) in parameters.iter().enumerate().skip(b) {
-                let (own, other) = (&bowls[first.output], &bowls[second.output]);
-                hessian[(a, b)] = if first.output == second.output { curvature(own, a, b) } else { 0.0 };
-                if outputs > 1 {
-                    // Moving all classes together changes nothing, so each bowl sees a move less the classes' mean move.
+                let (own, other) = (&parts[first.output], &parts[second.output]);
+                matrix[(a, b)] = if first.output == second.output { curvature(own, a, b) } else { 0.0 };
+                if objective.problem.loss.describe().is_shift_invariant {
+                    // Moving all classes together changes nothing, so each class sees a move less the classes' mean move.
                     let (own_share, other_share) = (own.mass / total_mass, other.mass / total_mass);
-                    let of_all: f64 = bowls.iter().map(|bowl| curvature(bowl, a, b)).sum();
-                    hessian[(a, b)] += own_share * other_share * of_all
+                    let of_all: f64 = parts.iter().map(|part| curvature(part, a, b)).sum();
+                    matrix[(a, b)] += own_share * other_share * of_all
                         - other_share * curvature(own, a, b)
                         - own_share * curvature(other, a, b);
                 }
             }
-            hessian[(b, b)] += if second.column < width { objective.penalty.l2(second.column) } else { 0.0 };
+            matrix[(b, b)] += if second.column < width { objective.problem.penalty.l2(second.column) } else { 0.0 };
         }
-        linalg::mirror(&mut hessian);
-        let is_exact = gauge.part(0).gram.is_none() || (gauge.detail() == Detail::Exact && gauge.is_fresh(objective));
-        let is_faithful = is_exact && matches!(objective.loss, Loss::HalfSquared | Loss::Logistic);
-        Ok(Some(Self { parameters, centre, hessian, is_faithful }))
+        linalg::mirror(&mut matrix);
+        let is_exact =
+            hessian.part(0).quadratic.is_none() || (hessian.detail() == Detail::Exact && hessian.is_fresh(objective));
+        let is_faithful = is_exact && objective.problem.loss.describe().curvature != CurvatureKind::Approximate;
+        Ok(Some(Self { parameters, centre, matrix, is_faithful }))
     }
 
     pub fn covers(&self, parameters: &[Parameter]) -> bool {
@@ -97,8 +100,11 @@ impl LocalModel {
     /// The move to the minimum of the model plus the L1 penalty.
     pub fn step(&self, objective: &Objective, point: &Point, lbfgs: &Lbfgs) -> Result<Theta> {
         let width = self.centre.len();
-        let l1: Vec<f64> =
-            self.parameters.iter().map(|at| if at.column < width { objective.penalty.l1 } else { 0.0 }).collect();
+        let l1: Vec<f64> = self
+            .parameters
+            .iter()
+            .map(|at| if at.column < width { objective.problem.penalty.l1(at.column) } else { 0.0 })
+            .collect();
         // Only the intercepts' moves matter, so they start from zero.
         let start: Vec<f64> =
             self.parameters.iter().map(|at| *point.theta.coef(at.output).get(at.column).unwrap_or(&0.0)).collect();
@@ -107,7 +113,7 @@ impl LocalModel {
             &start,
             &self.of_gradient(&point.gradient),
             &l1,
-            objective.team,
+            objective.data.team,
         )?;
 
         let mut step = point.theta.zeros_like();
@@ -140,40 +146,40 @@ impl LocalModel {
 
     /// The Hessian, made to agree with the latest moves by BFGS updates.
     fn corrected(&self, lbfgs: &Lbfgs) -> Mat<f64> {
-        let (mut hessian, size) = (self.hessian.clone(), self.parameters.len());
-        let affordable = if self.is_faithful { 0 } else { 5 + 30_000_000 / (size * size).max(1) };
+        let (mut matrix, size) = (self.matrix.clone(), self.parameters.len());
+        let affordable = if self.is_faithful { 0 } else { cost::bfgs_corrections(size) };
         for (step, change) in lbfgs.moves().take(affordable).rev() {
             let (Some(step), change) = (self.of_step(step), self.of_gradient(change)) else { continue };
-            let predicted = linalg::times(hessian.as_ref(), &step);
+            let predicted = linalg::times(matrix.as_ref(), &step);
             let (modelled, found) = (simd::dot(&predicted, &step), simd::dot(&change, &step));
-            if modelled > 0.0 && found > 1e-6 * modelled {
+            if modelled > 0.0 && found > STRAIGHT * modelled {
                 for (vector, factor) in [(&predicted, -1.0 / modelled), (&change, 1.0 / found)] {
                     let column = MatRef::from_column_major_slice(vector, size, 1);
-                    linalg::add_product(hessian.as_mut(), factor, column, column.transpose());
+                    linalg::add_product(matrix.as_mut(), factor, column, column.transpose());
                 }
             }
         }
-        hessian
+        matrix
     }
 }
 
-/// From the gauge if it has the matrices, and otherwise from a pass.
-fn bowls(objective: &Objective, gauge: &Gauge, theta: &Theta, columns: &[usize]) -> Result<Vec<Bowl>> {
-    let of_part = |k: usize| {
-        let (part, size) = (gauge.part(k), columns.len());
-        let gram = part.gram.as_ref().map(|gram| Mat::from_fn(size, size, |a, b| gram[(columns[a], columns[b])]))?;
-        Some(Bowl { mass: part.mass, mean: columns.iter().map(|&j| part.mean[j]).collect(), gram })
+/// From the preconditioner if it has kept its matrices, and otherwise from a pass.
+fn restrict(objective: &Objective, hessian: &Hessian, theta: &Theta, columns: &[usize]) -> Result<Vec<Restricted>> {
+    let weight = objective.data.shape.weight;
+    let restricted = |quadratic: &Quadratic, places: &[usize]| {
+        let mean = quadratic.means_and_variances(objective.problem.fit_intercept).0;
+        let mut is_kept = vec![0.0; mean.len()];
+        places.iter().for_each(|&j| is_kept[j] = 1.0);
+        let gram = quadratic.scaled_gram(&mean, weight, &is_kept);
+        Restricted { mass: quadratic.mass / weight, mean: places.iter().map(|&j| mean[j]).collect(), gram }
     };
-    if let Some(bowls) = (0..theta.outputs()).map(of_part).collect() {
-        return Ok(bowls);
+    let of_part = |k: usize| Some(restricted(hessian.part(k).quadratic.as_deref()?, columns));
+    if let Some(parts) = (0..theta.outputs()).map(of_part).collect() {
+        return Ok(parts);
     }
     // A pass needs a column to measure, even if the model has none.
-    let selected = columns.iter().chain([&0]).take(columns.len().max(1)).map(|&j| j as u32).collect::<Vec<_>>();
-    let (size, weight) = (selected.len(), objective.shape.weight);
+    let selected = columns.iter().chain([&0]).take(columns.len().max(1)).map(|&j| j as u32).collect();
     let curvature = Curvature { columns: Some(selected), ..Curvature::new(Detail::Exact) };
-    let of_moments = |moments: &Moments| {
-        let (mean, _) = means_and_variances(moments, size, objective.fit_intercept);
-        Bowl { mass: moments.mass / weight, gram: centred_gram(moments, &mean, weight), mean }
-    };
-    Ok(objective.evaluate(theta.clone(), Some(curvature))?.moments.iter().map(of_moments).collect())
+    let (point, places) = (objective.evaluate(theta.clone(), Some(curvature))?, Vec::from_iter(0..columns.len()));
+    Ok(point.quadratics.iter().map(|quadratic| restricted(quadratic, &places)).collect())
 }

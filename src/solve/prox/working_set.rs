@@ -9,18 +9,24 @@
 use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::simd;
+use crate::cost;
 use crate::linalg::cholesky::{self, Diagonal};
 use crate::linalg::{self, Mat};
 use crate::problem::penalty::soft_threshold;
 
 /// Added to a unit diagonal, so that collinear columns can be factorised.
 const JITTER: f64 = 1e-13;
+/// A sweep that gains this share of the total has moved nothing in its first 13 digits. Sweeps crawl along correlated
+/// columns, so nothing less shows that they have arrived.
+const SETTLED: f64 = 1e-26;
+/// A Newton step does not crawl, so after one the gain need only be rounding.
+const SETTLED_AFTER_NEWTON: f64 = 1e-14;
 
 /// The minimiser `v`, given `H`, `w`, `g` and each parameter's `l1`.
 pub fn minimise(mut hessian: Mat<f64>, start: &[f64], gradient: &[f64], l1: &[f64], team: &Team) -> Result<Vec<f64>> {
     const MOST_ROUNDS: usize = 300;
     let size = start.len();
-    let scale: Vec<f64> = (0..size).map(|a| hessian[(a, a)].max(1e-300).sqrt().recip()).collect();
+    let scale: Vec<f64> = (0..size).map(|a| hessian[(a, a)].max(f64::MIN_POSITIVE).sqrt().recip()).collect();
     for b in 0..size {
         let column = hessian.col_as_slice_mut(b);
         column.iter_mut().zip(&scale).for_each(|(entry, own)| *entry = (*entry * own * scale[b]).clamp(-1.0, 1.0));
@@ -32,22 +38,21 @@ pub fn minimise(mut hessian: Mat<f64>, start: &[f64], gradient: &[f64], l1: &[f6
         State { hessian: &hessian, values: values.clone(), slopes: scaled(gradient), thresholds: scaled(l1) };
     let mut gained = 0.0;
     for _ in 0..MOST_ROUNDS {
-        // A Newton step costs about as much as a sweep for every thirty coefficients.
         let mut latest = 0.0;
-        for _ in 0..3 + state.free().len() / 30 {
+        for _ in 0..cost::sweeps_per_newton_step(state.free().len()) {
             team.checkpoint()?;
             latest = state.sweep();
             gained += latest;
-            if latest <= 1e-26 * gained {
+            if latest <= SETTLED * gained {
                 break;
             }
         }
-        if latest <= 1e-26 * gained {
+        if latest <= SETTLED * gained {
             break;
         }
         let (gain, is_complete) = state.newton_step(team)?;
         gained += gain;
-        if (is_complete || gain <= 1e-14 * gained) && state.sweep() <= 1e-14 * gained {
+        if (is_complete || gain <= SETTLED_AFTER_NEWTON * gained) && state.sweep() <= SETTLED_AFTER_NEWTON * gained {
             break;
         }
     }

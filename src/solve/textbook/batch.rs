@@ -7,14 +7,14 @@
 //! The mean is one pass over the data, on every core.
 
 use crate::base::theta::Theta;
-use crate::problem::penalty::soft_threshold;
+use crate::problem::penalty::Penalty;
 
 /// `gradient` is the mean over the rows, with L2's share already in it.
-pub fn step(theta: &mut Theta, gradient: &Theta, rate: f64, l1: f64) {
+pub fn step(theta: &mut Theta, gradient: &Theta, rate: f64, penalty: &Penalty) {
     theta.add_scaled(-rate, gradient);
-    if l1 > 0.0 {
+    if penalty.has_l1() {
         for k in 0..theta.outputs() {
-            theta.coef_mut(k).iter_mut().for_each(|w| *w = soft_threshold(*w, rate * l1));
+            theta.coef_mut(k).iter_mut().enumerate().for_each(|(j, w)| *w = penalty.prox(j, *w, rate));
         }
     }
 }

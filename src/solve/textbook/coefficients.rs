@@ -9,6 +9,9 @@ use crate::base::theta::Theta;
 use crate::data::Tile;
 use crate::problem::penalty::{Penalty, Ridge, soft_threshold};
 
+/// Outside this range the shared factor is multiplied in, long before the stored values could overflow.
+const WORKABLE_SCALE: std::ops::Range<f64> = 1e-30..1e30;
+
 pub struct Coefficients<'p> {
     /// The coefficients are `scale` times these, once caught up. The intercepts are as they stand.
     stored: Theta,
@@ -83,13 +86,13 @@ impl<'p> Coefficients<'p> {
     fn catch_up(&mut self, column: usize) {
         let then = std::mem::replace(&mut self.caught_up[column], self.now);
         let (steps, distance) = ((self.now.steps - then.steps) as f64, self.now.distance - then.distance);
-        let (mut shrink, mut threshold) = (1.0, self.penalty.l1 * distance);
-        if let Ridge::PerColumn(l2) = &self.penalty.ridge
+        let (mut shrink, mut threshold) = (1.0, self.penalty.l1(column) * distance);
+        if let Ridge::PerColumn(l2) = self.penalty.ridge()
             && l2[column] * distance > 0.0
         {
             let each = l2[column] * distance / steps;
             let lost = if each < 1.0 { -(steps * (-each).ln_1p()).exp_m1() } else { 1.0 - (1.0 - each).powf(steps) };
-            (shrink, threshold) = (1.0 - lost, self.penalty.l1 * lost.abs() / l2[column]);
+            (shrink, threshold) = (1.0 - lost, self.penalty.l1(column) * lost.abs() / l2[column]);
         }
         for k in 0..self.stored.outputs() {
             let w = &mut self.stored.coef_mut(k)[column];
@@ -115,15 +118,15 @@ impl<'p> Coefficients<'p> {
     /// A step that pushes every column. Nothing may be outstanding.
     #[inline(always)]
     pub fn step_all<'a>(&mut self, rate: f64, pushes: impl Iterator<Item = Push<'a>>) {
-        let threshold = rate * self.penalty.l1;
+        let penalty = self.penalty;
         for (k, (factor, values, for_intercept)) in pushes.enumerate() {
-            let pairs = self.stored.coef_mut(k).iter_mut().zip(values);
-            let step = |w: &mut f64, value: f64, l2: f64| {
-                *w = soft_threshold((1.0 - rate * l2) * *w + factor * value, threshold)
+            let pairs = self.stored.coef_mut(k).iter_mut().zip(values).enumerate();
+            let step = |(j, (w, value)): (usize, (&mut f64, &f64)), l2: f64| {
+                *w = penalty.prox(j, (1.0 - rate * l2) * *w + factor * value, rate)
             };
-            match &self.penalty.ridge {
-                Ridge::Uniform(l2) => pairs.for_each(|(w, &value)| step(w, value, *l2)),
-                Ridge::PerColumn(l2) => pairs.zip(l2).for_each(|((w, &value), &l2)| step(w, value, l2)),
+            match penalty.ridge() {
+                Ridge::Uniform(l2) => pairs.for_each(|pair| step(pair, *l2)),
+                Ridge::PerColumn(l2) => pairs.zip(l2.iter()).for_each(|(pair, &l2)| step(pair, l2)),
             }
             self.push_intercept(k, factor * for_intercept);
         }
@@ -132,9 +135,9 @@ impl<'p> Coefficients<'p> {
     /// A step that pushes only `columns`, which are distinct and were read by [`Self::predict`] since the last step.
     #[inline(always)]
     pub fn step_some<'a>(&mut self, rate: f64, columns: &[u32], pushes: impl Iterator<Item = Push<'a>>) {
-        if let Ridge::Uniform(l2) = self.penalty.ridge {
+        if let Ridge::Uniform(l2) = *self.penalty.ridge() {
             let shrink = 1.0 - rate * l2;
-            if (1e-30..1e30).contains(&(self.scale * shrink).abs()) {
+            if WORKABLE_SCALE.contains(&(self.scale * shrink).abs()) {
                 self.scale *= shrink;
             } else {
                 self.settle();
@@ -146,10 +149,10 @@ impl<'p> Coefficients<'p> {
         for (k, (factor, values, for_intercept)) in pushes.enumerate() {
             let push = factor * per_scale;
             let (coef, entries) = (self.stored.coef_mut(k), columns.iter().map(|&j| j as usize).zip(values));
-            match &self.penalty.ridge {
+            match self.penalty.ridge() {
                 Ridge::Uniform(_) => entries.for_each(|(j, value)| coef[j] += push * value),
                 Ridge::PerColumn(l2) => entries.for_each(|(j, value)| {
-                    coef[j] = soft_threshold((1.0 - rate * l2[j]) * coef[j] + factor * value, rate * self.penalty.l1);
+                    coef[j] = self.penalty.prox(j, (1.0 - rate * l2[j]) * coef[j] + factor * value, rate);
                     self.caught_up[j] = self.now;
                 }),
             }

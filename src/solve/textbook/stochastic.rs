@@ -7,11 +7,7 @@
 //! `y - h(x)` is minus the slope of the squared loss. Any other loss puts its own slope there.
 
 use super::Schedule;
-use super::coefficients::Coefficients;
-use super::lookahead::Lookahead;
 use super::pipeline::Examples;
-use crate::base::simd::{Cpu, dispatch};
-use crate::data::Tile;
 use crate::problem::loss::{Loss, Terms};
 
 /// The coefficients, as they meet the rows of a tile in order.
@@ -24,81 +20,20 @@ pub trait Hypothesis {
 
 /// Returns the weighted sum of each row's loss just before its step.
 #[inline(always)]
-fn step_through(
+pub fn step_through(
     model: &mut impl Hypothesis,
     rows: Examples,
     loss: Loss,
     schedule: &mut Schedule,
-    room: [&mut [f64]; 2],
+    scratch: [&mut [f64]; 2],
 ) -> f64 {
-    let ([margins, slopes], mut softmax_room) = (room, Terms::default());
+    let ([margins, slopes], mut terms) = (scratch, Terms::default());
     let mut seen = 0.0;
     for (row, (&target, &weight)) in rows.targets.iter().zip(rows.weights).enumerate() {
         let rate = schedule.next_rate();
         model.predict(row, margins);
-        seen += weight * loss.at_row(target, margins, slopes, &mut softmax_room);
+        seen += weight * loss.at_row(target, margins, slopes, &mut terms);
         model.step(row, rate, -rate * weight, slopes);
     }
     seen
-}
-
-pub fn descend(coefficients: &mut Coefficients, rows: Examples, loss: Loss, schedule: &mut Schedule) -> f64 {
-    coefficients.prepare_for(rows.x);
-    dispatch!(cpu => match (Lookahead::new(cpu, coefficients, rows.x), rows.x) {
-        (Some(mut model), _) => {
-            let seen = specialised(&mut model, rows, loss, schedule);
-            model.finish(coefficients);
-            seen
-        }
-        (None, Tile::Sparse(x)) => specialised(&mut Plain { cpu, coefficients, x: Tile::Sparse(x) }, rows, loss, schedule),
-        (None, x) => specialised(&mut Plain { cpu, coefficients, x }, rows, loss, schedule),
-    })
-}
-
-/// Spelling out the common cases lets the compiler build a loop for each, with its state in registers.
-#[inline(always)]
-fn specialised(model: &mut impl Hypothesis, rows: Examples, loss: Loss, schedule: &mut Schedule) -> f64 {
-    let mut rates = *schedule;
-    let seen = match loss {
-        Loss::HalfSquared => step_through(model, rows, Loss::HalfSquared, &mut rates, [&mut [0.0], &mut [0.0]]),
-        _ => step_through(
-            model,
-            rows,
-            loss,
-            &mut rates,
-            [&mut vec![0.0; loss.outputs()], &mut vec![0.0; loss.outputs()]],
-        ),
-    };
-    *schedule = rates;
-    seen
-}
-
-struct Plain<'a, 'p, C> {
-    cpu: C,
-    coefficients: &'a mut Coefficients<'p>,
-    x: Tile<'a>,
-}
-
-impl<C: Cpu> Hypothesis for Plain<'_, '_, C> {
-    #[inline(always)]
-    fn predict(&mut self, row: usize, margins: &mut [f64]) {
-        self.coefficients.predict(self.cpu, self.x.slice(row..row + 1), margins);
-    }
-
-    #[inline(always)]
-    fn step(&mut self, row: usize, rate: f64, factor: f64, slopes: &[f64]) {
-        match self.x {
-            Tile::Dense(x) => {
-                self.coefficients.step_all(rate, slopes.iter().map(|slope| (factor * slope, x.packed_row(row), 1.0)))
-            }
-            Tile::Sparse(x) => {
-                let row = x.row(row);
-                self.coefficients.step_some(
-                    rate,
-                    row.indices,
-                    slopes.iter().map(|slope| (factor * slope, row.values, 1.0)),
-                );
-            }
-        }
-    }
 }

@@ -1,0 +1,160 @@
+//! Every rule that chooses between algorithms by what they cost. None of them changes a result beyond `tol`.
+//!
+//! *Work* is counted in the time to read one dense value from memory. A *price* is work counted in passes over the rows.
+//! The figures were measured on two cores with AVX-512.
+
+/// Up to this width a fit always builds a matrix, and `partial_fit` keeps one.
+pub const NARROW: usize = 512;
+/// Past this width a matrix takes gigabytes, and only the diagonal is used.
+pub const WIDEST_MATRIX: usize = 8192;
+/// The most values in the matrices of all classes together. Past it they share one.
+pub const MOST_VALUES_FOR_CLASSES: usize = 1 << 24;
+/// From this many rows, preconditioning a batch's gradient is cheaper than whitening its rows.
+pub const LARGE_BATCH: usize = 32;
+/// Of more suspect directions than this, measuring their curvature costs no more than confirming that they have none.
+pub const FEW_DIRECTIONS: usize = 8;
+/// Less work than this takes some microseconds, which is not worth releasing the GIL for.
+pub const BRIEF: f64 = 1e5;
+
+/// Whether a model is small enough to keep a matrix for each output.
+pub fn is_narrow(outputs: usize, columns: usize) -> bool {
+    columns <= NARROW && outputs.saturating_mul(columns * columns) <= MOST_VALUES_FOR_CLASSES
+}
+
+// ---- The work of each kernel ----
+
+/// A loss that takes an exponential, for one row and output.
+pub const EXPONENTIAL_LOSS: f64 = 10.0;
+
+/// Adding one dense row to a Gram matrix, in double precision.
+pub fn gram_row(columns: usize) -> f64 {
+    columns as f64 * (2.0 + columns as f64 / 30.0)
+}
+
+/// The same in single precision, which has to convert the row first.
+pub fn single_gram_row(columns: usize) -> f64 {
+    columns as f64 * (3.5 + columns as f64 / 58.0)
+}
+
+/// Adding a row of so many entries pair by pair. A larger matrix lies in a slower cache.
+pub fn gram_row_by_entry(entries: f64, columns: usize) -> f64 {
+    (entries + 4.0).powi(2) * (1.0 + columns as f64 / 600.0).min(3.0)
+}
+
+/// Adding all the rows into a sketch's buckets, where one pass is `work`.
+pub fn sketching(work: f64) -> f64 {
+    3.5 * work
+}
+
+/// Copying and centring `rows` rows, and the Gram matrix of those.
+pub fn row_space(rows: usize, columns: usize) -> f64 {
+    columns as f64 * (40.0 * rows as f64 + gram_row(rows))
+}
+
+/// Centring, scaling and factorising a matrix.
+pub fn factorising(side: f64) -> f64 {
+    side * side * (20.0 + side / 45.0)
+}
+
+/// A pass with its gradient. Blocks have to be fetched, so theirs costs more beside the arithmetic.
+pub fn pass(work: f64, blocks: usize) -> f64 {
+    work * if blocks > 1 { 4.0 } else { 1.4 }
+}
+
+/// Solving with a factor of so many values, and the rest of an epoch's work on it.
+pub fn solving(values: f64) -> f64 {
+    3.0 * values
+}
+
+// ---- Which matrix ----
+
+/// About how often a fit builds its matrix.
+pub fn builds(has_constant_curvature: bool) -> f64 {
+    if has_constant_curvature { 1.0 } else { 3.0 }
+}
+
+/// The passes that follow an exact matrix. A parabola's Newton step in single precision needs a second one.
+pub fn passes_after_matrix(needs_second_step: bool) -> f64 {
+    if needs_second_step { 1.5 } else { 0.5 }
+}
+
+/// `None` if the buckets are too few to stand in for the rows.
+pub fn passes_after_sketch(buckets: f64, columns: f64, builds: f64) -> Option<f64> {
+    // Each pass shrinks the gap by about `columns / buckets`, and it has to shrink by about e^20.
+    // Where the curvature varies, a few of those passes would be taken anyway.
+    (buckets >= (4.0 * columns).max(2048.0)).then(|| (20.0 / (buckets / columns).ln() - (builds - 1.0)).max(0.5))
+}
+
+/// Indicators often add up to one, and it takes double precision to be sure of that.
+pub fn allows_single_precision(nonzeros_in_a_row: f64, columns: f64) -> bool {
+    nonzeros_in_a_row > 0.8 * columns
+}
+
+/// A ridge penalty fills in the directions that the rows lack, and takes longer to express by the rows.
+pub fn ridge_prefers_columns(rank: f64, columns: f64) -> bool {
+    1.5 * rank >= columns
+}
+
+// ---- Whether a matrix at all ----
+
+/// A matrix's price for a method that whitens every row: some eight epochs do that, and each costs about four passes.
+pub fn price_with_whitening(price: f64, entries: usize, rank: usize, work: f64) -> f64 {
+    (price + 8.0 * (entries as f64 * rank as f64 / 9.0) / work) / 4.0
+}
+
+/// The diagonal may well be quick under a ridge penalty, or on sparse columns, which seldom correlate.
+pub fn builds_matrix_at_once(columns: usize, price: f64, diagonal_may_do: bool) -> bool {
+    columns <= NARROW || price <= if diagonal_may_do { 15.0 } else { 50.0 }
+}
+
+/// Whether to buy a matrix of this `price`: the diagonal has cost as much, or at its present pace it clearly will.
+pub fn diagonal_is_too_slow(epochs: f64, epochs_left: f64, price: f64) -> bool {
+    const MOST_EPOCHS: f64 = 300.0;
+    epochs >= price.min(MOST_EPOCHS) || (epochs >= (price / 20.0).max(6.0) && epochs_left > price)
+}
+
+/// Whether a curvature that varies should be measured again, `age` epochs after the last time.
+pub fn curvature_is_due(age: usize, price: f64, work: f64, is_matrix: bool) -> bool {
+    age >= 2 || price * work < 1e7 || (price < 4.0 && is_matrix)
+}
+
+// ---- The steppers ----
+
+/// Whether to save the pass that checks a Newton step. On a tiny problem it costs nothing, and gains the last digits.
+pub fn pass_is_worth_saving(work: f64) -> bool {
+    work > 2e4
+}
+
+/// As many moves for L-BFGS to remember as cost little beside a pass.
+pub fn lbfgs_memory(work: f64, outputs: usize, parameters: usize) -> usize {
+    ((work.max(2e7) * outputs as f64 / (100.0 * parameters as f64)) as usize).clamp(3, 30)
+}
+
+/// The most coefficients in a proximal Newton step's model.
+pub const LARGEST_WORKING_SET: usize = 4096;
+
+/// How many coefficients that model takes, of the `candidates`. With a matrix at hand a wider one costs no pass.
+/// Without one, the set may double each time.
+pub fn working_set(candidates: usize, in_use: usize, wanting: usize, has_matrix: bool) -> usize {
+    const FEW: usize = 256;
+    if has_matrix && candidates <= 4 * FEW {
+        return candidates;
+    }
+    (2 * in_use).min(wanting + in_use / 8 + 32).max(FEW).min(candidates)
+}
+
+/// A model is worth a few hundred passes at first, and more the longer the diagonal has taken.
+pub fn working_set_is_affordable(size: usize, work: f64, epochs_without: usize) -> bool {
+    let budget = (300.0 * work).max(2e9) * (1.0 + epochs_without as f64 / 4.0);
+    size <= LARGEST_WORKING_SET && (size as f64).powi(3) <= budget
+}
+
+/// How many past moves may correct a model's Hessian.
+pub fn bfgs_corrections(size: usize) -> usize {
+    5 + 30_000_000 / (size * size).max(1)
+}
+
+/// Sweeps of coordinate descent between Newton steps, which cost about one for every thirty coefficients.
+pub fn sweeps_per_newton_step(free: usize) -> usize {
+    3 + free / 30
+}

@@ -1,0 +1,193 @@
+//! The rows of a fit, and what is true of them whatever the loss and the penalty.
+
+use std::sync::Arc;
+
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Team;
+use crate::base::simd;
+use crate::base::theta::Theta;
+use crate::data::Centre;
+use crate::pass::{Curvature, Evaluate, MeasureShape, Origin, Pass, Quadratic, Shape, Source, Trial, Typical};
+use crate::problem::loss::Loss;
+use crate::problem::scale::Nonzeros;
+
+/// Squares of numbers outside this range leave too little of `f64` to work in.
+const WORKABLE: std::ops::Range<f64> = 1e-280..1e280;
+/// With a total weight outside this range, weighted sums of those squares would leave `f64`.
+const WORKABLE_WEIGHT: std::ops::Range<f64> = 1e-100..1e100;
+/// A spread this small beside the mean is rounding, and the column is constant.
+const ROUNDING: f64 = 1e-15;
+/// A column this many deviations from zero loses four digits of its variance, unless it is centred as it is read.
+const FAR_FROM_ZERO: f64 = 100.0;
+/// An origin this many deviations from the mean has cost six digits, and is moved.
+const FAR_FROM_ORIGIN: f64 = 1e3;
+
+pub struct Dataset<'a> {
+    pub source: Source<'a>,
+    pub team: &'a Team<'a>,
+    pub shape: Shape,
+    pub origin: Arc<Origin>,
+    /// Each column's weighted variance (without an intercept, its mean square). Exactly zero if it is constant. Empty
+    /// until the rows are [surveyed](Self::surveyed).
+    pub variance: Vec<f64>,
+    /// Empty unless the survey was asked for them.
+    pub nonzeros: Vec<Nonzeros>,
+    /// The squared loss of the best constant prediction, or a classifier's loss for an even guess.
+    pub baseline_loss: f64,
+}
+
+/// A function at `theta`, which is relative to the origin.
+pub struct Point {
+    pub theta: Theta,
+    pub value: f64,
+    /// Of everything but an L1 penalty.
+    pub gradient: Theta,
+    /// One for each output, or one for all, or none if no curvature was asked for.
+    pub quadratics: Vec<Quadratic>,
+}
+
+/// What the first pass is to measure.
+pub struct Survey<'a> {
+    /// Evaluated at zero, where every row and output must have the same curvature.
+    pub loss: Loss,
+    pub curvature: &'a Curvature,
+    pub fit_intercept: bool,
+    pub count_nonzeros: bool,
+}
+
+impl<'a> Dataset<'a> {
+    /// Measures the shape alone. The origin is zero.
+    pub fn new(source: Source<'a>, team: &'a Team<'a>, with_sample: bool) -> Result<Self> {
+        let shape = source.run(&MeasureShape { with_sample }, team)?;
+        if shape.counted_rows == 0 {
+            return Err(Error::Invalid("every sample_weight is zero, so there are no rows to fit".into()));
+        }
+        if !WORKABLE_WEIGHT.contains(&shape.weight) {
+            let weight = shape.weight;
+            return Err(Error::Invalid(format!(
+                "sample_weight adds up to {weight:e}: rescale it to between 1e-100 and 1e100"
+            )));
+        }
+        let origin = Arc::new(Origin::zero());
+        Ok(Self { source, team, shape, origin, variance: vec![], nonzeros: vec![], baseline_loss: 0.0 })
+    }
+
+    /// The same rows about a typical one, for a model with an intercept to absorb the shift.
+    pub fn centred(self, with_targets: bool) -> Self {
+        let (sample, mut centre) = (&self.shape.sample, vec![0.0; self.shape.columns]);
+        for typical in &sample.columns {
+            // Centring sparse rows means copying them, so it is kept for columns that would lose digits without it.
+            let is_far_out = typical.deviation > 0.0 && typical.median.abs() > FAR_FROM_ZERO * typical.deviation;
+            if !self.shape.sparse || is_far_out {
+                centre[typical.column] = typical.median;
+            }
+        }
+        let target = if with_targets { sample.median_target } else { 0.0 };
+        Self { origin: Arc::new(Origin { centre: Centre::new(&centre), target }), ..self }
+    }
+
+    pub fn run<P: Pass>(&self, pass: &P) -> Result<P::Sums> {
+        self.source.run(pass, self.team)
+    }
+
+    /// The mean loss, and for each column the weight of its non-zeros if the pass counts them.
+    pub fn evaluate(&self, pass: Evaluate, fit_intercept: bool) -> Result<(Point, Vec<f64>)> {
+        let sums = self.run(&pass)?;
+        let (theta, mut gradient) = (pass.trial.theta, sums.gradient);
+        gradient.scale(1.0 / self.shape.weight);
+        if !fit_intercept {
+            (0..theta.outputs()).for_each(|k| *gradient.intercept_mut(k) = 0.0);
+        }
+        let value = sums.loss / self.shape.weight;
+        Ok((Point { theta, value, gradient, quadratics: sums.quadratics }, sums.nonzero_weight))
+    }
+
+    /// The first pass of a fit. It finds the columns' statistics, and on the way the first gradient and curvature, at
+    /// zero or for least squares at the mean target. It is repeated if the sample misled about the origin.
+    pub fn surveyed(mut self, survey: &Survey) -> Result<(Self, Point)> {
+        const MOST_ATTEMPTS: usize = 3;
+        let (&Survey { loss, fit_intercept, count_nonzeros, .. }, columns) = (survey, self.shape.columns);
+        let mut attempt = 0;
+        let (mut point, nonzero_weight, mean) = loop {
+            attempt += 1;
+            let trial = Trial::new(loss, self.origin.clone(), Theta::zeros(loss.outputs(), columns));
+            let curvature = Some(Curvature { pooled: true, ..survey.curvature.clone() });
+            let (point, nonzero_weight) =
+                self.evaluate(Evaluate { trial, curvature, count_nonzeros }, fit_intercept)?;
+            check_magnitudes(&point, self.shape.weight)?;
+            let mean;
+            (mean, self.variance) = point.quadratics[0].means_and_variances(fit_intercept);
+            match self.better_origin(loss, &point, &mean) {
+                Some(origin) if attempt < MOST_ATTEMPTS => self.origin = Arc::new(origin),
+                _ => break (point, nonzero_weight, mean),
+            }
+        };
+        let centre = &self.origin.centre;
+        for j in (0..columns).filter(|&j| fit_intercept && mean[j] + centre.at(j) != 0.0) {
+            if self.variance[j].sqrt() <= ROUNDING * (centre.at(j) + mean[j]).abs() {
+                self.variance[j] = 0.0;
+            }
+        }
+        if count_nonzeros {
+            let ((mean, spread), weight) = (point.quadratics[0].means_and_variances(true), self.shape.weight);
+            let of_column = |j| Nonzeros::from_totals(weight, nonzero_weight[j], centre.at(j) + mean[j], spread[j]);
+            self.nonzeros = (0..columns).map(of_column).collect();
+        }
+        if loss.has_constant_curvature() {
+            move_to_mean_target(&mut point, &mean);
+        }
+        self.baseline_loss = point.value;
+        Ok((self, point))
+    }
+
+    /// An origin at the means, for whatever lies so far from the present one that its variance has lost digits.
+    fn better_origin(&self, loss: Loss, point: &Point, mean: &[f64]) -> Option<Origin> {
+        let is_far = |from: f64, shift: f64, variance: f64| {
+            shift * shift > FAR_FROM_ORIGIN * FAR_FROM_ORIGIN * variance && from + shift != from
+        };
+        let Origin { centre, target } = &*self.origin;
+        let far_columns: Vec<usize> =
+            (0..mean.len()).filter(|&j| is_far(centre.at(j), mean[j], self.variance[j])).collect();
+        let target_shift = if loss.is_of_residual() { -point.gradient.intercept(0) } else { 0.0 };
+        let target_is_far = is_far(*target, target_shift, 2.0 * point.value - target_shift * target_shift);
+        (target_is_far || !far_columns.is_empty()).then(|| {
+            let mut moved: Vec<f64> = (0..mean.len()).map(|j| centre.at(j)).collect();
+            far_columns.iter().for_each(|&j| moved[j] += mean[j]);
+            Origin { centre: Centre::new(&moved), target: target + if target_is_far { target_shift } else { 0.0 } }
+        })
+    }
+
+    /// The columns whose spread comes from a few values so large, such as fill values, that all others are rounding.
+    pub fn wild_columns(&self, fit_intercept: bool) -> Vec<usize> {
+        const WILD: f64 = 1e7;
+        let is_wild = |typical: &&Typical| {
+            let usual = if fit_intercept { typical.deviation } else { typical.deviation + typical.median.abs() };
+            usual > 0.0 && self.variance[typical.column].sqrt() > WILD * usual
+        };
+        self.shape.sample.columns.iter().filter(is_wild).map(|typical| typical.column).collect()
+    }
+}
+
+/// The squared loss is a parabola in the intercept, so its best intercept takes no pass.
+fn move_to_mean_target(point: &mut Point, mean: &[f64]) {
+    let slope = std::mem::take(point.gradient.intercept_mut(0));
+    *point.theta.intercept_mut(0) = -slope;
+    point.value = (point.value - 0.5 * slope * slope).max(0.0);
+    simd::add_scaled(point.gradient.coef_mut(0), -slope, mean);
+}
+
+fn check_magnitudes(point: &Point, weight: f64) -> Result<()> {
+    let check = |name: &dyn Fn() -> String, mean_square: f64, is_zero: bool| {
+        if WORKABLE.contains(&mean_square) || (mean_square == 0.0 && is_zero) {
+            return Ok(());
+        }
+        let size = if mean_square < 1.0 { "too little (under 1e-140)" } else { "too much (over 1e140)" };
+        Err(Error::Invalid(format!("{} varies {size} to be squared in float64: rescale it", name())))
+    };
+    let (quadratic, gradient) = (&point.quadratics[0], point.gradient.coef(0));
+    for j in 0..gradient.len() {
+        let is_zero = quadratic.first[j] == 0.0 && (gradient[j] == 0.0 || gradient[j].is_nan());
+        check(&|| format!("column {j} of X"), quadratic.second[j] / weight, is_zero)?;
+    }
+    check(&|| "y".into(), point.value, point.gradient.values().iter().all(|&slope| slope == 0.0))
+}

@@ -1,0 +1,81 @@
+//! What the preconditioner says of a point's distance from the optimum. [`gap`](crate::gap) weighs it.
+
+use super::Hessian;
+use super::basis::NEGLIGIBLE;
+use crate::base::simd;
+use crate::dataset::Point;
+use crate::gap::{Evidence, FLATTEST};
+use crate::linalg::gram::Precision;
+use crate::objective::Objective;
+use crate::pass::Detail;
+
+/// A matrix in single precision is only accepted if its rounding is under a quarter of its weakest curvature.
+const SINGLE_PRECISION_SLACK: f64 = 1.5;
+/// One matrix for all classes can overstate a rare class's curvature by about this much.
+const POOLING_SLACK: f64 = 1e3;
+/// The row space resolves a ridge penalty down to this many times [`NEGLIGIBLE`].
+const RESOLVED_RIDGE: f64 = 1e-3;
+
+impl Hessian {
+    pub fn evidence(&self, objective: &Objective, point: &Point) -> Evidence {
+        let (data, loss, penalty) = (objective.data, objective.problem.loss.describe(), &objective.problem.penalty);
+        let (mut newton_gain, mut cautious_gain, mut within_reach_of_l1, mut signal) = (0.0, 0.0, 0.0f64, 0.0);
+        for k in 0..loss.outputs {
+            let (part, coef) = (self.part(k), point.theta.coef(k));
+            let (mut slopes, mut by_diagonal) = (part.centred(&point.gradient, k), 0.0);
+            for (j, (slope, &scale)) in slopes.iter_mut().zip(&part.scale).enumerate() {
+                *slope = penalty.least_subgradient(j, coef[j], *slope);
+                let gain = 0.5 * (*slope * scale).powi(2);
+                by_diagonal += gain;
+                // By convexity `f - f* <= slope . (w - w*)`, and L1 keeps the sum of `|w - w*|` within this reach.
+                let reach = if penalty.has_l1() { 2.0 * point.value / penalty.l1(j) } else { f64::MAX };
+                match gain / (penalty.l2(j) * scale * scale).max(FLATTEST) {
+                    by_curvature if by_curvature < slope.abs() * reach => cautious_gain += by_curvature,
+                    _ => within_reach_of_l1 = within_reach_of_l1.max(slope.abs() * reach),
+                }
+                signal += if coef[j] == 0.0 { 0.0 } else { coef[j].abs() * data.variance[j].sqrt() };
+            }
+            let of_coef = part.basis.as_ref().map_or(by_diagonal, |basis| {
+                let whitened = basis.whiten(&slopes);
+                // No direction curves more than all columns together, whatever the basis left out.
+                let within_reach = (0.5 * simd::dot(&whitened, &whitened)).max(by_diagonal / coef.len() as f64);
+                within_reach + basis.outside_rows(&slopes).map_or(0.0, |(_, gain)| gain)
+            });
+            let of_intercept = 0.5 * point.gradient.intercept(k).powi(2) / part.mass;
+            newton_gain += of_coef + of_intercept;
+            cautious_gain += of_intercept * if loss.outputs > 1 { loss.slack } else { 1.0 };
+        }
+        let is_rounded_away = |(j, variance): (usize, &f64)| {
+            penalty.l2(j) > 0.0 && RESOLVED_RIDGE * NEGLIGIBLE * penalty.l2(j) < *variance
+        };
+        Evidence {
+            value: point.value,
+            newton_gain,
+            slack: self.slack(objective),
+            cautious_gain: cautious_gain + within_reach_of_l1,
+            rounding: if loss.is_of_residual { (f64::EPSILON * signal).powi(2) } else { 0.0 },
+            baseline: data.baseline_loss,
+            scale: loss.scale,
+            is_diagonal: self.detail() == Detail::Diagonal,
+            ignores_ridge: self.detail() == Detail::RowSpace && data.variance.iter().enumerate().any(is_rounded_away),
+        }
+    }
+
+    /// How many times too low the gain of a Newton step can be.
+    fn slack(&self, objective: &Objective) -> f64 {
+        let (shape, loss, has_l1) =
+            (&objective.data.shape, objective.problem.loss.describe(), objective.problem.penalty.has_l1());
+        if self.parts.iter().any(|part| part.basis.as_ref().is_none_or(|basis| has_l1 && !basis.is_full_rank())) {
+            return f64::INFINITY;
+        }
+        let mut of_sketch = 1.0;
+        if let Detail::Sketch { rows_per_bucket } = self.detail() {
+            // A random sketch stretches a direction by about `sqrt(columns / buckets)`. This allows for twice that.
+            let buckets = (shape.counted_rows / rows_per_bucket) as f64;
+            of_sketch = 1.2 * (1.0 + 2.0 * (shape.columns as f64 / buckets).sqrt()).powi(2);
+        }
+        let of_rounding = if self.plan.curvature.precision == Precision::Single { SINGLE_PRECISION_SLACK } else { 1.0 };
+        let of_pooling = if self.parts.len() < loss.outputs { POOLING_SLACK } else { 1.0 };
+        of_sketch * of_rounding * of_pooling * loss.slack
+    }
+}

@@ -1,0 +1,51 @@
+//! A fit from its settings: measures the data, states the problem and solves it.
+
+use super::{Observer, Solution, Start, solve};
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Team;
+use crate::base::theta::{Theta, check_model_size};
+use crate::cost;
+use crate::dataset::{Dataset, Survey};
+use crate::hessian::{Plan, Strategy};
+use crate::objective::Objective;
+use crate::pass::Source;
+use crate::problem::Problem;
+use crate::settings::Settings;
+
+pub struct Fitted<'a> {
+    pub data: Dataset<'a>,
+    pub problem: Problem,
+    pub solution: Solution,
+}
+
+pub fn fit<'a>(
+    source: Source<'a>,
+    team: &'a Team<'a>,
+    settings: &Settings,
+    theta: Option<Theta>,
+    observer: Option<Observer>,
+) -> Result<Fitted<'a>> {
+    let &Settings { loss, fit_intercept, .. } = settings;
+    let needs_curvature = settings.fixed_rate.is_none() || settings.tol.is_some();
+    let needs_survey = needs_curvature || settings.l2.is_none();
+    let mut data = Dataset::new(source, team, needs_survey)?;
+    let (outputs, columns) = (loss.outputs(), data.shape.columns);
+    check_model_size(outputs, columns, if needs_survey { 40.0 } else { 8.0 })?;
+    if theta.as_ref().is_some_and(|theta| (theta.outputs(), theta.columns()) != (outputs, columns)) {
+        return Err(Error::Invalid("coef_init does not have one value for each coefficient".into()));
+    }
+
+    let mut start = Start { theta, survey: None };
+    if needs_survey {
+        data = if fit_intercept { data.centred(loss.is_of_residual()) } else { data };
+        let strategy = needs_curvature.then(|| Strategy::new(&data, settings)).transpose()?;
+        let curvature = &strategy.as_ref().map_or_else(Plan::diagonal, |strategy| strategy.first.clone()).curvature;
+        let count_nonzeros = settings.l2.is_none() || !cost::is_narrow(outputs, columns);
+        let point;
+        (data, point) = data.surveyed(&Survey { loss: loss.for_survey(), curvature, fit_intercept, count_nonzeros })?;
+        start.survey = strategy.map(|strategy| (strategy, point));
+    }
+    let problem = settings.problem(&data.nonzeros, data.shape.weight);
+    let solution = solve(Objective::new(&data, problem.clone()), settings, start, observer)?;
+    Ok(Fitted { data, problem: Problem { loss: solution.carryover.loss, ..problem }, solution })
+}
