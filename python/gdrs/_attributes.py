@@ -29,7 +29,8 @@ class FittedAttributes:
         raise NotImplementedError
 
     def _start_from(self, coef: Floats) -> None:
-        """Makes a blank model for a `coef_` that is assigned before any fit, if that is enough to make one."""
+        """Makes a blank model for a `coef_` that is assigned before any fit."""
+        raise NotImplementedError
 
     @property
     def coef_(self) -> Floats:

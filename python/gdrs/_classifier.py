@@ -74,10 +74,35 @@ class GDClassifier(Estimator):
 
     @property
     def classes_(self) -> Array:
-        """The labels, sorted."""
+        """The labels, sorted. Assigning them renames the classes, or names those of a `coef_` yet to be assigned."""
         classes = self._learned().classes
         assert classes is not None
         return classes
+
+    @classes_.setter
+    def classes_(self, labels: Any) -> None:
+        given = _rows.plain(labels, "classes_")
+        classes = _labels.tally(given.ravel()).labels
+        _labels.check_enough(classes)
+        if not np.array_equal(classes, given):
+            raise ValueError(f"classes_ must be distinct and sorted, like the rows of coef_, not {labels!r:.200}")
+        if self._fitted is None:
+            vars(self)["_coming_classes"] = classes
+        elif len(classes) != self._fitted.class_count:
+            raise ValueError(f"classes_ needs {self._fitted.class_count} labels, not {len(classes)}")
+        else:
+            self._fitted.classes = classes
+
+    def _start_from(self, coef: Floats) -> None:
+        outputs = len(coef) if coef.ndim == 2 else 1
+        classes = vars(self).get("_coming_classes", np.arange(max(outputs, 2)))
+        if coef.ndim not in (1, 2) or coef.size == 0 or outputs != (len(classes) if len(classes) > 2 else 1):
+            raise ValueError(
+                f"coef_ needs one row for two classes, or else one for each, but there are {len(classes)} classes and "
+                f"its shape is {coef.shape}"
+            )
+        self._start_blank(coef.shape[-1], classes)
+        vars(self).pop("_coming_classes", None)
 
     def _per_class(self, method: str, X: Any, output: int) -> Any:
         if _dask.is_lazy(X):

@@ -92,6 +92,11 @@ class Estimator(SklearnProtocol, FittedAttributes):
                 pass
         return _params.check(self.get_params())
 
+    def _start_blank(self, columns: int, classes: Array | None) -> None:
+        checked = self._checked()
+        model = _core.Model(columns, _settings(checked, None if classes is None else len(classes)))
+        self._fitted = Fitted(model, checked.fit_intercept, classes=classes)
+
     def _encoding(self, source: Source, half_life: float | None) -> tuple[Encoding, Array | None, Floats | None]:
         """How a fit's targets are encoded; and for a classifier, its classes and their weights."""
         raise NotImplementedError

@@ -1,13 +1,14 @@
 """Checks an estimator's parameters, alone and in combination."""
 
 import math
-import os
 import secrets
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from gdrs import _core
 
 # What to use in place of scikit-learn's schedules.
 _SCHEDULES = {
@@ -99,7 +100,7 @@ def threads(n_jobs: object) -> int | None:
     count = _integer("n_jobs", n_jobs)
     if count == 0:
         raise ValueError("n_jobs must not be 0: give a number of threads, or None or -1 for every core")
-    return None if count == -1 else min(count, 1 << 16) if count > 0 else max(1, (os.cpu_count() or 1) + 1 + count)
+    return None if count == -1 else min(count, 1 << 16) if count > 0 else max(1, _core.cores() + 1 + count)
 
 
 def _is_auto(value: object) -> bool:

@@ -5,9 +5,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from gdrs import _core, _dask, _rows
+from gdrs import _dask, _rows
 from gdrs._estimator import MARGINS, Estimator, parameter_reader
-from gdrs._fitted import Fitted
 from gdrs._rows import Floats
 from gdrs._sources import Encoding, Source
 
@@ -108,8 +107,7 @@ class GDRegressor(Estimator):
     def _start_from(self, coef: Floats) -> None:
         if coef.ndim != 1 or coef.size == 0:
             raise ValueError(f"coef_ must have one value for each column, but its shape is {coef.shape}")
-        checked = self._checked()
-        self._fitted = Fitted(_core.Model(coef.size, _core.Settings(checked, None)), checked.fit_intercept)
+        self._start_blank(coef.size, None)
 
 
 GDRegressor._read_params = parameter_reader(GDRegressor)

@@ -32,12 +32,17 @@ pub struct Team<'a> {
     failed: AtomicBool,
 }
 
+/// How many cores this process may use, by its affinity and its quota.
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// `OMP_NUM_THREADS`, which joblib and Dask set in their workers to prevent oversubscription, or else every core.
 fn default_threads() -> usize {
     // Counting the cores reads several files. A lock around the count could be held at a `fork`.
     static CORES: AtomicUsize = AtomicUsize::new(0);
     if CORES.load(Ordering::Relaxed) == 0 {
-        CORES.store(thread::available_parallelism().map_or(1, usize::from), Ordering::Relaxed);
+        CORES.store(cores(), Ordering::Relaxed);
     }
     let limit = std::env::var("OMP_NUM_THREADS").ok().and_then(|text| text.split(',').next()?.trim().parse().ok());
     limit.filter(|&limit| limit > 0).unwrap_or(CORES.load(Ordering::Relaxed))

@@ -188,6 +188,10 @@ impl Model {
         let (updates, unit_weight) = (tally.updates as u64, tally.weight / tally.rows);
         let mut rule = Rule::new(settings.method, rate, updates, self.theta().clone(), unit_weight);
         let seen = rule.small_steps(&objective, None)?;
+        if !(seen.idle_loss * block.total_weight).is_finite() {
+            // A loss that grows in proportion stays finite on a target whose square does not.
+            lesson.check(self.theta())?;
+        }
         self.tally.usual_loss = self.tally.usual_loss.max(seen.idle_loss);
         rule.check(&objective, seen.loss, self.tally.usual_loss, || vec![seen.loss])?;
         self.tally.updates = rule.schedule.updates as f64;

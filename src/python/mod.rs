@@ -26,7 +26,7 @@ mod _core {
     #[pymodule_export]
     use super::fit::{add_answers, aged_weights, answer, fit_blocks, fit_on_workers, fit_rows};
     #[pymodule_export]
-    use super::{model::Model, settings::Settings};
+    use super::{model::Model, settings::Settings, settings::cores};
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

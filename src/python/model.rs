@@ -15,7 +15,7 @@ use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::theta::Theta;
 use crate::cost::BRIEF;
-use crate::data::Block;
+use crate::data::{Block, Centre, Matrix, Pick, Reading, Scratch, Tile};
 use crate::model::{self, Output, Saved, predict};
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
@@ -24,33 +24,54 @@ type Vector<'py> = Bound<'py, PyArray1<f64>>;
 pub struct Model {
     /// Held only for moments, and never while Python code runs.
     current: Mutex<Current>,
-    /// Held for the whole of an update.
-    updating: Mutex<()>,
 }
 
 struct Current {
     model: Arc<model::Model>,
     /// The arrays behind `coef_` and `intercept_`, if they were asked for since the last update. The user may edit them.
     lent: Option<[Py<PyArray1<f64>>; 2]>,
+    turns: Turns,
+}
+
+/// The lock that is held for the whole of a long update.
+#[derive(Default)]
+struct Turns {
+    lock: Arc<Mutex<()>>,
+    /// The process whose threads use it. A forked child inherits it held by a thread that the child does not have.
+    process: u32,
+}
+
+impl Turns {
+    fn are_idle(&self) -> bool {
+        Arc::strong_count(&self.lock) == 1
+    }
+
+    fn join(&mut self) -> Arc<Mutex<()>> {
+        if self.process != std::process::id() {
+            *self = Self { lock: Arc::default(), process: std::process::id() };
+        }
+        self.lock.clone()
+    }
 }
 
 impl From<model::Model> for Model {
     fn from(model: model::Model) -> Self {
-        Self { current: Mutex::new(Current { model: Arc::new(model), lent: None }), updating: Mutex::new(()) }
+        Self { current: Mutex::new(Current { model: Arc::new(model), lent: None, turns: Turns::default() }) }
     }
 }
 
-impl Model {
-    /// The current state, with any edits to the lent arrays taken in.
-    fn current(&self, py: Python) -> PyResult<MutexGuard<'_, Current>> {
-        let mut current = self.lock(py);
-        let Current { model, lent: Some([coef, intercepts]) } = &mut *current else { return Ok(current) };
+impl Current {
+    /// Takes in any edits to the lent arrays. If only some `columns` will be read, edits elsewhere may wait.
+    fn take_edits(&mut self, py: Python, columns: Option<&[u32]>) -> PyResult<()> {
+        let Self { model, lent: Some([coef, intercepts]), .. } = self else { return Ok(()) };
         let (coef, intercepts) = (coef.bind(py).as_any(), intercepts.bind(py).as_any());
         let (coef, intercepts, theta) =
             (floats(coef).ok_or_else(unconverted)?, floats(intercepts).ok_or_else(unconverted)?, model.theta());
         let is_same = |(k, coef): (usize, &[f64])| {
+            let (lent, own) = (bytemuck::cast_slice::<_, u64>(coef), bytemuck::cast_slice::<_, u64>(theta.coef(k)));
             theta.intercept(k) == intercepts[k]
-                && bytemuck::cast_slice::<_, u8>(coef) == bytemuck::cast_slice::<_, u8>(theta.coef(k))
+                && columns
+                    .map_or_else(|| lent == own, |columns| columns.iter().all(|&j| lent[j as usize] == own[j as usize]))
         };
         if !coef.chunks_exact(theta.columns()).enumerate().all(is_same) {
             let edited = Theta::new(coef, intercepts);
@@ -59,21 +80,61 @@ impl Model {
             }
             Arc::make_mut(model).assign(edited);
         }
-        Ok(current)
+        Ok(())
+    }
+}
+
+impl Model {
+    /// The current state, with any edits to the lent arrays taken in.
+    fn current(&self, py: Python) -> PyResult<MutexGuard<'_, Current>> {
+        let mut current = self.lock(py);
+        current.take_edits(py, None).map(|()| current)
+    }
+
+    /// The model to predict `x` by, if it has the columns of `x`. A few sparse rows do not pay for a look at all of them.
+    fn model_for(&self, py: Python, x: &Matrix) -> PyResult<Option<Arc<model::Model>>> {
+        let mut current = self.lock(py);
+        if x.columns() != current.model.theta().columns() {
+            return Ok(None);
+        }
+        if current.lent.is_some() && x.is_sparse() && x.work() < x.columns() as f64 {
+            let (origin, mut scratch) = (Centre::origin(), Scratch::default());
+            let tile = x.tile(Pick::Run(0..x.rows()), Reading::linear(&origin), &mut scratch)?;
+            current.take_edits(py, if let Tile::Sparse(rows) = tile { Some(rows.indices()) } else { None })?;
+        } else {
+            current.take_edits(py, None)?;
+        }
+        Ok(Some(current.model.clone()))
     }
 
     fn lock(&self, py: Python) -> MutexGuard<'_, Current> {
         self.current.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Runs `update` once those that came before it are done. It may let go of the state while it works.
+    fn in_turn<T>(&self, py: Python, update: impl FnOnce() -> T) -> T {
+        let turns = self.lock(py).turns.join();
+        let _turn = turns.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
+        update()
+    }
+
     fn learn_block(&self, py: Python, block: &Block, settings: &Settings) -> PyResult<()> {
-        let _turn = self.updating.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
-        let mut current = self.current(py)?;
-        if current.model.learns_quickly(block, &settings.core) {
+        let learn_in_place = |current: &mut Current| {
             attached(|team| Arc::make_mut(&mut current.model).learn(block, &settings.core, team))?;
-        } else {
-            let before = current.model.clone();
-            drop(current);
+            current.lent = None;
+            Ok(())
+        };
+        let mut current = self.current(py)?;
+        let is_quick = current.model.learns_quickly(block, &settings.core);
+        if is_quick && current.turns.are_idle() {
+            return learn_in_place(&mut current);
+        }
+        drop(current);
+        self.in_turn(py, || {
+            if is_quick {
+                return learn_in_place(&mut *self.current(py)?);
+            }
+            let before = self.current(py)?.model.clone();
             let learn = |team: &Team| {
                 let mut copy = model::Model::clone(&before);
                 copy.learn(block, &settings.core, team).map(|()| Arc::new(copy))
@@ -83,11 +144,10 @@ impl Model {
             let after = if is_brief { attached(learn) } else { detached(py, settings.threads, learn) }?;
             // A Ctrl-C that came since the last checkpoint must find the model as it was.
             py.check_signals()?;
-            current = self.lock(py);
-            current.model = after;
-        }
-        current.lent = None;
-        Ok(())
+            let mut current = self.lock(py);
+            (current.model, current.lent) = (after, None);
+            Ok(())
+        })
     }
 }
 
@@ -101,10 +161,9 @@ impl Model {
     /// `None` if `x` has to be converted first, or has other columns than the model.
     fn predict<'py>(&self, x: &Bound<'py, PyAny>, output: u8, threads: Option<usize>) -> PyResult<Option<Vector<'py>>> {
         let (py, parts) = (x.py(), Parts::of(x));
-        let model = self.current(py)?.model.clone();
+        let Some(x) = matrix(x, &parts).transpose()? else { return Ok(None) };
+        let Some(model) = self.model_for(py, &x)? else { return Ok(None) };
         let theta = model.theta();
-        let x = matrix(x, &parts).transpose()?;
-        let Some(x) = x.filter(|x| x.columns() == theta.columns()) else { return Ok(None) };
         let output =
             [Output::Margins, Output::Class, Output::Probabilities, Output::LogProbabilities][usize::from(output & 3)];
         let len = x.rows().saturating_mul(output.width(theta.outputs()));
@@ -159,21 +218,22 @@ impl Model {
 
     /// Replaces the coefficients or the intercepts, as an update.
     fn assign(&self, py: Python, coef: Option<Bound<PyAny>>, intercepts: Option<Vec<f64>>) -> PyResult<()> {
-        let _turn = self.updating.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
-        // Edits that are not finite are dropped, since this may be the call that mends them.
-        let mut current = self.current(py).unwrap_or_else(|_| self.lock(py));
-        let theta = current.model.theta();
-        let coef = coef
-            .as_ref()
-            .map_or(Some(theta.all_coef()), |coef| floats(coef).map(<[f64]>::to_vec))
-            .ok_or_else(unconverted)?;
-        let intercepts = intercepts.unwrap_or_else(|| theta.intercepts());
-        if (coef.len(), intercepts.len()) != (theta.outputs() * theta.columns(), theta.outputs()) {
-            return Err(unconverted());
-        }
-        Arc::make_mut(&mut current.model).assign(Theta::new(&coef, &intercepts));
-        current.lent = None;
-        Ok(())
+        self.in_turn(py, || {
+            // Edits that are not finite are dropped, since this may be the call that mends them.
+            let mut current = self.current(py).unwrap_or_else(|_| self.lock(py));
+            let theta = current.model.theta();
+            let coef = coef
+                .as_ref()
+                .map_or(Some(theta.all_coef()), |coef| floats(coef).map(<[f64]>::to_vec))
+                .ok_or_else(unconverted)?;
+            let intercepts = intercepts.unwrap_or_else(|| theta.intercepts());
+            if (coef.len(), intercepts.len()) != (theta.outputs() * theta.columns(), theta.outputs()) {
+                return Err(unconverted());
+            }
+            Arc::make_mut(&mut current.model).assign(Theta::new(&coef, &intercepts));
+            current.lent = None;
+            Ok(())
+        })
     }
 
     #[getter]

@@ -66,3 +66,8 @@ impl Settings {
         Ok(Self { core, threads })
     }
 }
+
+#[pyfunction]
+pub fn cores() -> usize {
+    crate::base::parallel::cores()
+}
