@@ -7,9 +7,11 @@ use crate::base::parallel::Team;
 use crate::base::simd;
 use crate::base::theta::Theta;
 use crate::data::Centre;
-use crate::pass::{Curvature, Evaluate, MeasureShape, Origin, Pass, Quadratic, Shape, Source, Trial, Typical};
+use crate::pass::{
+    Curvature, Evaluate, MeasureShape, Origin, Pass, Quadratic, Shape, Sizes, Source, Trial, Trimmed, Typical,
+};
 use crate::problem::loss::Loss;
-use crate::problem::scale::Nonzeros;
+use crate::problem::scale::{Nonzeros, Trim};
 
 /// Squares of numbers outside this range leave too little of `f64` to work in.
 const WORKABLE: std::ops::Range<f64> = 1e-280..1e280;
@@ -32,6 +34,7 @@ pub struct Dataset<'a> {
     pub variance: Vec<f64>,
     /// Empty unless the survey was asked for them.
     pub nonzeros: Vec<Nonzeros>,
+    pub sizes: Sizes,
     /// The squared loss of the best constant prediction, or a classifier's loss for an even guess.
     pub baseline_loss: f64,
 }
@@ -69,7 +72,16 @@ impl<'a> Dataset<'a> {
             )));
         }
         let origin = Arc::new(Origin::zero());
-        Ok(Self { source, team, shape, origin, variance: vec![], nonzeros: vec![], baseline_loss: 0.0 })
+        Ok(Self {
+            source,
+            team,
+            shape,
+            origin,
+            variance: vec![],
+            nonzeros: vec![],
+            sizes: Sizes::default(),
+            baseline_loss: 0.0,
+        })
     }
 
     /// The same rows about a typical one, for a model with an intercept to absorb the shift.
@@ -90,8 +102,8 @@ impl<'a> Dataset<'a> {
         self.source.run(pass, self.team)
     }
 
-    /// The mean loss, and for each column the weight of its non-zeros if the pass counts them.
-    pub fn evaluate(&self, pass: Evaluate, fit_intercept: bool) -> Result<(Point, Vec<f64>)> {
+    /// The mean loss, and the sizes of the non-zeros if the pass counts them.
+    pub fn evaluate(&self, pass: Evaluate, fit_intercept: bool) -> Result<(Point, Sizes)> {
         let sums = self.run(&pass)?;
         let (theta, mut gradient) = (pass.trial.theta, sums.gradient);
         gradient.scale(1.0 / self.shape.weight);
@@ -99,7 +111,7 @@ impl<'a> Dataset<'a> {
             (0..theta.outputs()).for_each(|k| *gradient.intercept_mut(k) = 0.0);
         }
         let value = sums.loss / self.shape.weight;
-        Ok((Point { theta, value, gradient, quadratics: sums.quadratics }, sums.nonzero_weight))
+        Ok((Point { theta, value, gradient, quadratics: sums.quadratics }, sums.sizes))
     }
 
     /// The first pass of a fit. It finds the columns' statistics, and on the way the first gradient and curvature, at
@@ -108,18 +120,17 @@ impl<'a> Dataset<'a> {
         const MOST_ATTEMPTS: usize = 3;
         let (&Survey { loss, fit_intercept, count_nonzeros, .. }, columns) = (survey, self.shape.columns);
         let mut attempt = 0;
-        let (mut point, nonzero_weight, mean) = loop {
+        let (mut point, sizes, mean) = loop {
             attempt += 1;
             let trial = Trial::new(loss, self.origin.clone(), Theta::zeros(loss.outputs(), columns));
             let curvature = Some(Curvature { pooled: true, ..survey.curvature.clone() });
-            let (point, nonzero_weight) =
-                self.evaluate(Evaluate { trial, curvature, count_nonzeros }, fit_intercept)?;
+            let (point, sizes) = self.evaluate(Evaluate { trial, curvature, count_nonzeros }, fit_intercept)?;
             check_magnitudes(&point, self.shape.weight)?;
             let mean;
             (mean, self.variance) = point.quadratics[0].means_and_variances(fit_intercept);
             match self.better_origin(loss, &point, &mean) {
                 Some(origin) if attempt < MOST_ATTEMPTS => self.origin = Arc::new(origin),
-                _ => break (point, nonzero_weight, mean),
+                _ => break (point, sizes, mean),
             }
         };
         let centre = &self.origin.centre;
@@ -130,14 +141,35 @@ impl<'a> Dataset<'a> {
         }
         if count_nonzeros {
             let ((mean, spread), weight) = (point.quadratics[0].means_and_variances(true), self.shape.weight);
-            let of_column = |j| Nonzeros::from_totals(weight, nonzero_weight[j], centre.at(j) + mean[j], spread[j]);
+            let of_column = |j| Nonzeros::from_totals(weight, sizes.weight[j], centre.at(j) + mean[j], spread[j]);
             self.nonzeros = (0..columns).map(of_column).collect();
+            self.sizes = sizes;
         }
         if loss.has_constant_curvature() {
             move_to_mean_target(&mut point, &mean);
         }
         self.baseline_loss = point.value;
         Ok((self, point))
+    }
+
+    /// The same, with the wild cells left out of the columns' `nonzeros`. That takes a pass if any column may have some.
+    pub fn tamed(mut self) -> Result<Self> {
+        let (Sizes { weight, logarithms, least, greatest }, total) = (&self.sizes, self.shape.weight);
+        let of_column = |j: usize| {
+            let trims = Trim::candidates(self.nonzeros[j], [least[j], greatest[j]], logarithms[j] / weight[j], total);
+            trims.into_iter().flatten().map(move |trim| (j, trim))
+        };
+        let trims: Vec<(usize, Trim)> =
+            (0..self.shape.columns).filter(|&j| least[j] < greatest[j]).flat_map(of_column).collect();
+        if !trims.is_empty() {
+            let windows = trims.iter().map(|(j, trim)| (*j, trim.window())).collect();
+            let sums = self.run(&Trimmed { origin: self.origin.clone(), windows })?.0;
+            for ((j, trim), sums) in trims.into_iter().zip(sums) {
+                self.nonzeros[j] =
+                    trim.apply(self.nonzeros[j], Nonzeros::from_sums(sums, self.origin.centre.at(j)), total);
+            }
+        }
+        Ok(self)
     }
 
     /// An origin at the means, for whatever lies so far from the present one that its variance has lost digits.

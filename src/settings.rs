@@ -41,9 +41,11 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// What to minimise. `l2="auto"` depends on the `columns` of rows of this total `weight`.
-    pub fn problem(&self, columns: &[Nonzeros], weight: f64) -> Problem {
-        let ridge = self.l2.map_or_else(|| Ridge::PerColumn(unit_free_l2(columns, weight).into()), Ridge::Uniform);
+    /// What to minimise. `l2="auto"` depends on the `columns`, and on the sums of the weights and of their squares.
+    pub fn problem(&self, columns: &[Nonzeros], weight: f64, squared_weight: f64) -> Problem {
+        let ridge = self
+            .l2
+            .map_or_else(|| Ridge::PerColumn(unit_free_l2(columns, weight, squared_weight).into()), Ridge::Uniform);
         Problem { loss: self.loss, penalty: Penalty::new(self.l1, ridge), fit_intercept: self.fit_intercept }
     }
 }

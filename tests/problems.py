@@ -135,7 +135,7 @@ def loss_of(model):
 
 
 def automatic_l2(X, share):
-    """The penalty on each column under l2="auto", times the total weight."""
+    """The penalty on each column under l2="auto" if it has no wild cells, times the number of rows."""
     Z, _, spread = standardise(X, share)
     return share @ (Z * spread) ** 2 / np.maximum(share @ (dense(X) != 0), 1e-300)
 
@@ -144,8 +144,7 @@ def true_gap(model, X, y, weights=None):
     """The true (f - f*) / f* for any loss and penalty, with f* from SciPy's L-BFGS-B on standardised columns."""
     share, loss, coef = shares(len(y), weights), loss_of(model), np.atleast_2d(model.coef_)
     Z, mean, spread = standardise(X, share, model.fit_intercept)
-    total = len(y) if weights is None else weights.sum()
-    l2 = automatic_l2(X, share) / total if model.l2 == "auto" else model.l2
+    l2 = model.l2_ if model.l2 == "auto" else model.l2
     unit = np.sqrt(spread**2 + l2)
     Z = np.column_stack([Z * spread / unit, np.full(len(y), float(model.fit_intercept))])
     l1, l2 = np.append(model.l1 / unit, 0), np.append(l2 / unit**2, 0)
@@ -170,7 +169,7 @@ def true_gap(model, X, y, weights=None):
 
 def assert_optimal(model, X, y, weights=None):
     """The model says that it has converged, and it has."""
-    is_least_squares = loss_of(model) is reference.squared_error and model.l1 == 0
+    is_least_squares = loss_of(model) is reference.squared_error and model.l1 == 0 and model.l2 != "auto"
     measured = gap(model, X, y, weights, model.l2) if is_least_squares else true_gap(model, X, y, weights)
     assert model.converged_
     assert model.gap_ <= model.tol

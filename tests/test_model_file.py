@@ -155,7 +155,13 @@ def test_the_file_is_laid_out_as_documented(case, path):
         "newton": {"theta": k * (d + 1), "totals": 3 * k, "lower": k * d * d, "is_factored": k, **vectors},
         "adaptive": {"theta": 3 * k * (d + 1), "totals": 6, "columns": 5 * d, "evidence": 3 * k * (d + 1)},
     }[case.learner]
-    shared = dict.fromkeys(COUNTS, 1) | {"streamed_loss": 1, "usual_loss": 1, "loss_curve": 0, "class_totals": 0}
+    shared = dict.fromkeys(COUNTS, 1) | {
+        "squared_weight": 1,
+        "streamed_loss": 1,
+        "usual_loss": 1,
+        "loss_curve": 0,
+        "class_totals": 0,
+    }
     for name in "nonzero_weight", "nonzero_mean", "nonzero_variance":
         shared[name] = d if CLASS_COUNTS[case.loss] else 0
     assert header["model"]["loss"] == case.loss

@@ -54,6 +54,11 @@ class FittedAttributes:
         self._learned().model.assign(None, intercepts.tolist())
 
     @property
+    def l2_(self) -> Floats:
+        """The ridge penalty in use for each column."""
+        return self._learned().model.l2
+
+    @property
     def loss_curve_(self) -> list[float]:
         """For each epoch of the last fit, the objective as it saw it: every row's loss just before its step."""
         return self._learned().model.loss_curve

@@ -28,6 +28,7 @@ _MODEL_FIELDS: dict[str, Any] = {
     "fit_intercept": bool,
     "loss": str,
     "loss_parameters": dict,
+    "l2": float | NoneType,
     "column_labels": list | NoneType,
     "labels_are_names": bool,
     "classes": dict | NoneType,
@@ -89,7 +90,7 @@ def read(path: str | os.PathLike[str]) -> Contents:
     params = {name: _param_from_json(value) for name, value in header["params"].items()}
     arrays = _checked_arrays(body, lengths)
     if version == 1:
-        _model_file_v1.migrate(model, arrays)
+        _model_file_v1.migrate(params, model, arrays)
     _check_model(model)
     model["classes"] = _classes_from_json(model["classes"])
     return Contents(params, model, arrays, header["table"])

@@ -14,11 +14,15 @@ _PACKED = {
 }
 
 
-def migrate(model: dict[str, Any], arrays: dict[str, Floats]) -> None:
+def migrate(params: dict[str, Any], model: dict[str, Any], arrays: dict[str, Floats]) -> None:
     """Changes the header's `model` and the arrays in place."""
     for packed, names in _PACKED.items():
         arrays.update(zip(names, arrays.pop(packed).reshape(-1, len(names)).T, strict=True))
     model["loss"], model["loss_parameters"] = _loss(model["classes"], model.pop("huber_delta"))
+    # Its l2="auto" counted the rows by their weight alone, as it still does where this sum is no less.
+    arrays["squared_weight"] = arrays["weight"]
+    is_auto = params["l2"] == "auto"
+    model["l2"] = None if is_auto and len(arrays["nonzero_weight"]) else 0.0 if is_auto else float(params["l2"])
     # The verdict was kept after `partial_fit`, and only hidden.
     if arrays["streamed_weight"].any():
         model["gap"] = model["converged"] = None

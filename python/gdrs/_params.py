@@ -41,7 +41,6 @@ class Checked(NamedTuple):
 
 
 def check(params: Mapping[str, Any]) -> Checked:
-    is_classifier = "class_weight" in params
     rate, l2, delta = params["learning_rate"], params["l2"], params.get("huber_delta")
     if isinstance(rate, str) and rate in _SCHEDULES:
         raise ValueError(f"learning_rate={rate!r} is not a schedule that gdrs has: {_SCHEDULES[rate]}")
@@ -58,7 +57,7 @@ def check(params: Mapping[str, Any]) -> Checked:
         loss=_choice("loss", params.get("loss", "squared_error"), "squared_error", "huber"),
         huber_delta=None if delta is None else number("huber_delta", delta, above=True, other="None"),
         l1=number("l1", params["l1"]),
-        l2=None if is_classifier and _is_auto(l2) else number("l2", l2, other='"auto"' if is_classifier else ""),
+        l2=None if _is_auto(l2) else number("l2", l2, other='"auto"'),
         fit_intercept=_flag("fit_intercept", params["fit_intercept"]),
         shuffle=_flag("shuffle", params["shuffle"]),
         half_life=_half_life(params["half_life"]),

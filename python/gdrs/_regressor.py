@@ -39,8 +39,10 @@ class GDRegressor(Estimator):
         Half the squared error, or that up to `huber_delta` and a straight line beyond, which resists outliers.
     huber_delta : float or None
         None takes 1.345 robust standard deviations of the residuals.
-    l1, l2 : float
-        The lasso and ridge penalties. The intercept is not penalised.
+    l1 : float
+        The lasso penalty. The intercept is not penalised.
+    l2 : float or "auto"
+        The ridge penalty. "auto" is a mild one that does not depend on units.
     fit_intercept : bool
     shuffle : bool
         Whether "sgd" and "minibatch" visit the rows in a new order each epoch.

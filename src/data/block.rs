@@ -33,6 +33,11 @@ impl<'a> Block<'a> {
         Ok(Self { x, y, weights, counted_rows, total_weight: simd::sum(listed) })
     }
 
+    /// The sum of the squared weights.
+    pub fn squared_weight(&self) -> f64 {
+        self.weights.map_or(self.total_weight, |weights| simd::dot(weights, weights))
+    }
+
     /// The longest run from `start` that has no more than `counted` rows with a weight above zero.
     pub fn run_of(&self, start: usize, counted: usize) -> Range<usize> {
         let (rows, has_weight) = (self.x.rows(), |row: &usize| self.weight(*row) > 0.0);

@@ -67,6 +67,12 @@ impl<'a> DenseTile<'a> {
         &self.values[row * self.stride..][..self.columns]
     }
 
+    /// One vector of such a row. The last may run into whatever follows the row.
+    #[inline(always)]
+    pub fn stored_line<C: Cpu>(self, cpu: C, row: usize, line: usize) -> Lanes<C> {
+        self.load::<C, 1>(cpu, row, line, simd::splat(cpu, 0.0))[0]
+    }
+
     /// The values before their centre is subtracted, if they lie in one stretch but for padding.
     #[inline(always)]
     pub(super) fn stored(self) -> Option<&'a [f64]> {

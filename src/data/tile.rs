@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Centre, DenseTile};
+use super::DenseTile;
 use crate::base::simd::{self, Cpu, dispatch};
 use crate::base::theta::Theta;
 use crate::linalg::{self, MatMut, MatRef};
@@ -107,23 +107,6 @@ impl<'a> Tile<'a> {
                         first[j] += weight * value;
                         second[j] += weight * value * value;
                     }
-                }
-            }
-        }
-    }
-
-    /// Adds each row's weight to the columns where it is not zero, before `centre` was subtracted.
-    #[inline(always)]
-    pub fn add_nonzero_weights(self, centre: &Centre, weights: &[f64], sums: &mut [f64]) {
-        for (i, &weight) in weights.iter().enumerate() {
-            match self {
-                Self::Dense(tile) => {
-                    let row = sums.iter_mut().zip(tile.stored_row(i));
-                    row.for_each(|(sum, &value)| *sum += if value != 0.0 { weight } else { 0.0 });
-                }
-                Self::Sparse(tile) => {
-                    let row = tile.row(i).entries();
-                    row.for_each(|(j, value)| sums[j] += if value != -centre.at(j) { weight } else { 0.0 });
                 }
             }
         }

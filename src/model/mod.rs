@@ -19,7 +19,7 @@ use crate::online::{Adaptive, Lesson, Newton, Tally, count_nonzeros, retention};
 use crate::pass::{Detail, Source};
 use crate::problem::Problem;
 use crate::problem::loss::Loss;
-use crate::problem::scale::Nonzeros;
+use crate::problem::scale::{Nonzeros, unit_free_l2};
 use crate::settings::{FixedRate, Settings};
 use crate::solve::textbook::Rule;
 use crate::solve::{Ending, Fitted, Solution};
@@ -29,6 +29,8 @@ pub struct Model {
     pub loss: Loss,
     pub tally: Tally,
     pub report: Report,
+    /// The last in use. `None` is `"auto"`.
+    l2: Option<f64>,
     /// What `l2="auto"` needs. Otherwise empty.
     nonzeros: Vec<Nonzeros>,
     learner: Learner,
@@ -59,10 +61,10 @@ impl Model {
             None if is_narrow(settings.loss.outputs(), columns) => Kind::Newton,
             None => Kind::Adaptive,
         };
-        Self::blank(kind, settings.loss, columns, settings.l2.is_none())
+        Self::blank(kind, settings.loss, columns, settings.l2.is_none(), settings.l2)
     }
 
-    pub fn blank(kind: Kind, loss: Loss, columns: usize, auto_l2: bool) -> Result<Self> {
+    pub fn blank(kind: Kind, loss: Loss, columns: usize, auto_l2: bool, l2: Option<f64>) -> Result<Self> {
         let outputs = loss.outputs();
         check_model_size(outputs, columns, if kind == Kind::Adaptive { 24.0 } else { 8.0 })?;
         let learner = match kind {
@@ -72,7 +74,7 @@ impl Model {
             Kind::Adaptive => Learner::Adaptive(Adaptive::new(outputs, columns)),
         };
         let nonzeros = vec![Nonzeros::default(); if auto_l2 { columns } else { 0 }];
-        Ok(Self { loss, tally: Tally::default(), report: Report::default(), nonzeros, learner })
+        Ok(Self { loss, tally: Tally::default(), report: Report::default(), l2, nonzeros, learner })
     }
 
     /// A model that carries on from a fit, with the weight of its rows.
@@ -84,7 +86,9 @@ impl Model {
         let weight =
             if settings.fixed_rate.is_some() { remembered_weight } else { remembered_weight * rows / remembered_rows };
         let (updates, usual_loss) = (carryover.updates as f64, loss_curve[0]);
-        let tally = Tally { rows, weight, remembered_weight, updates, usual_loss, ..Tally::default() };
+        // In proportion, so that the penalty stays what it was in the fit.
+        let squared_weight = weight * data.shape.squared_weight / remembered_weight;
+        let tally = Tally { rows, weight, remembered_weight, squared_weight, updates, usual_loss, ..Tally::default() };
 
         let hessian = carryover.local.map(|(hessian, _)| hessian);
         let report = Report {
@@ -102,7 +106,7 @@ impl Model {
         };
         let mut nonzeros = if settings.l2.is_none() { data.nonzeros } else { vec![] };
         nonzeros.iter_mut().for_each(|column| column.weight *= weight / remembered_weight);
-        Self { loss, tally, report, nonzeros, learner }
+        Self { loss, tally, report, l2: settings.l2, nonzeros, learner }
     }
 
     pub fn theta(&self) -> &Theta {
@@ -110,6 +114,18 @@ impl Model {
             Learner::Textbook(theta) => theta,
             Learner::Newton(newton) => &newton.theta,
             Learner::Adaptive(adaptive) => adaptive.theta(),
+        }
+    }
+
+    /// The ridge penalty in use for each column.
+    pub fn l2(&self) -> Vec<f64> {
+        let Tally { weight, remembered_weight, squared_weight, .. } = self.tally;
+        match self.l2 {
+            None if weight > 0.0 => unit_free_l2(&self.nonzeros, weight, squared_weight)
+                .iter()
+                .map(|l2| l2 * weight / remembered_weight)
+                .collect(),
+            l2 => vec![l2.unwrap_or(0.0); self.theta().columns()],
         }
     }
 
@@ -146,7 +162,7 @@ impl Model {
         if block.counted_rows == 0 {
             return Ok(());
         }
-        (self.loss, self.report.verdict) = (loss, None);
+        (self.loss, self.l2, self.report.verdict) = (loss, settings.l2, None);
         match (&mut self.learner, settings.fixed_rate) {
             (_, Some(rate)) => self.take_textbook_steps(&lesson, rate),
             (Learner::Newton(newton), None) => newton.learn(&lesson, &mut self.tally, &mut self.nonzeros),
@@ -183,7 +199,8 @@ impl Model {
                 Ok(())
             })?;
         }
-        let problem = Problem { loss: lesson.loss, ..settings.problem(&self.nonzeros, tally.weight) };
+        let problem =
+            Problem { loss: lesson.loss, ..settings.problem(&self.nonzeros, tally.weight, tally.squared_weight) };
         let objective = Objective::new(&data, problem);
         let (updates, unit_weight) = (tally.updates as u64, tally.weight / tally.rows);
         let mut rule = Rule::new(settings.method, rate, updates, self.theta().clone(), unit_weight);

@@ -22,6 +22,8 @@ pub struct Saved<A> {
     pub columns: usize,
     pub loss: String,
     pub loss_parameters: Vec<(String, f64)>,
+    /// `None` is `"auto"`.
+    pub l2: Option<f64>,
     pub verdict: Option<(f64, bool)>,
     pub arrays: Vec<(String, A)>,
 }
@@ -41,12 +43,21 @@ impl Model {
             Learner::Newton(newton) => newton.fields(),
             Learner::Adaptive(adaptive) => adaptive.fields(),
         };
-        let Tally { rows, weight, remembered_weight, streamed_loss, streamed_weight, updates, usual_loss } =
-            &mut self.tally;
+        let Tally {
+            rows,
+            weight,
+            remembered_weight,
+            squared_weight,
+            streamed_loss,
+            streamed_weight,
+            updates,
+            usual_loss,
+        } = &mut self.tally;
         let scalars = [
             ("rows", rows),
             ("weight", weight),
             ("faded_weight", remembered_weight),
+            ("squared_weight", squared_weight),
             ("streamed_loss", streamed_loss),
             ("streamed_weight", streamed_weight),
             ("updates", updates),
@@ -74,13 +85,14 @@ impl Model {
             columns: self.theta().columns(),
             loss: self.loss.name().into(),
             loss_parameters: self.loss.parameters().into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            l2: self.l2,
             verdict: self.report.verdict,
             arrays,
         }
     }
 
     pub fn restore(saved: Saved<&[f64]>) -> Result<Self> {
-        let Saved { learner, columns, loss, loss_parameters, verdict, mut arrays } = saved;
+        let Saved { learner, columns, loss, loss_parameters, l2, verdict, mut arrays } = saved;
         let parameter = |wanted: &str| loss_parameters.iter().find(|(name, _)| name == wanted).map(|(_, value)| *value);
         let loss = Loss::named(&loss, &parameter)?;
         let length_of = |wanted| arrays.iter().find(|(name, _)| name == wanted).map_or(0, |(_, values)| values.len());
@@ -92,8 +104,10 @@ impl Model {
         let kind =
             KINDS.iter().find(|(name, _)| *name == learner && columns > 0).map(|(_, kind)| *kind).filter(is_backed);
         let kind = kind.ok_or_else(|| Error::Invalid("the learner, its shape and its arrays do not agree".into()))?;
-        let (mut model, epochs) =
-            (Self::blank(kind, loss, columns, length_of("nonzero_weight") > 0)?, length_of("loss_curve"));
+        let (mut model, epochs) = (
+            Self::blank(kind, loss, columns, l2.is_none() || length_of("nonzero_weight") > 0, l2)?,
+            length_of("loss_curve"),
+        );
 
         let misfit = |name: &str| Error::Invalid(format!("the array {name:?} does not fit the model"));
         let mut take = |name: &str, len: usize| {

@@ -29,6 +29,8 @@ pub struct Tally {
     pub rows: f64,
     pub weight: f64,
     pub remembered_weight: f64,
+    /// The sum of the squared weights, before forgetting.
+    pub squared_weight: f64,
     /// The weighted loss of the streamed rows before they were learned, and their weight, after forgetting.
     pub streamed_loss: f64,
     pub streamed_weight: f64,
@@ -46,6 +48,7 @@ impl Tally {
     pub fn count_row(&mut self, weight: f64, retention: f64) {
         self.rows += 1.0;
         self.weight += weight;
+        self.squared_weight += weight * weight;
         self.remembered_weight = retention * self.remembered_weight + weight;
     }
 
@@ -53,6 +56,7 @@ impl Tally {
     pub fn count_block(&mut self, block: &Block) {
         self.rows += block.counted_rows as f64;
         self.weight += block.total_weight;
+        self.squared_weight += block.squared_weight();
         self.remembered_weight += block.total_weight;
     }
 

@@ -19,7 +19,7 @@ use crate::linalg::gram::{Gram, Precision, SLAB_ROWS};
 use crate::objective::Objective;
 use crate::pass::Quadratic;
 use crate::problem::loss::Terms;
-use crate::problem::scale::Nonzeros;
+use crate::problem::scale::{Nonzeros, effective_weight};
 use std::sync::Arc;
 
 /// The prior holds each standardised coefficient with the weight of this many rows. It does not fade, which keeps
@@ -270,12 +270,13 @@ impl Newton {
             let Totals { mass, lifetime_mass, level } = memory.totals;
             let per_spread =
                 prior_rows / tally.rows + if lifetime_mass > 0.0 { PRIOR_SHARE * mass / lifetime_mass } else { 0.0 };
+            let per_row = tally.weight / effective_weight(tally.weight, tally.squared_weight);
             match l2 {
                 Some(l2) => prior.fill(l2 * tally.remembered_weight),
                 None => prior
                     .iter_mut()
                     .zip(nonzeros)
-                    .for_each(|(prior, column)| *prior = column.squared_scale(tally.weight)),
+                    .for_each(|(prior, column)| *prior = column.squared_scale(tally.weight) * per_row),
             }
             let (spread, anchor, pull, coef) =
                 (&memory.spread[..columns], &memory.anchor[..columns], &mut memory.pull, &mut draft.coef[..columns]);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::collector::Collector;
-use super::{Additive, Curvature, Pass, Quadratic, Shard, Sharding, TILE_VALUES};
+use super::{Additive, Curvature, Pass, Quadratic, Shard, Sharding, Sizes, TILE_VALUES};
 use crate::base::error::{Error, Result};
 use crate::base::simd::{self, Cpu, dispatch};
 use crate::base::theta::Theta;
@@ -140,8 +140,8 @@ pub struct Sums {
     pub gradient: Theta,
     /// One for each output, or one for all, or none if no curvature was asked for.
     pub quadratics: Vec<Quadratic>,
-    /// For each column, the weight of the rows where it is not zero.
-    pub nonzero_weight: Vec<f64>,
+    /// Empty unless they were asked for.
+    pub sizes: Sizes,
 }
 
 impl Additive for Sums {
@@ -149,7 +149,7 @@ impl Additive for Sums {
         self.loss += other.loss;
         self.gradient.add_scaled(1.0, &other.gradient);
         self.quadratics.iter_mut().zip(other.quadratics).for_each(|(own, other)| own.add(other));
-        simd::add_scaled(&mut self.nonzero_weight, 1.0, &other.nonzero_weight);
+        self.sizes.add(other.sizes);
     }
 }
 
@@ -169,8 +169,8 @@ impl Pass for Evaluate {
 
     fn sum(&self, shard: &Shard) -> Result<Sums> {
         let (block, theta, centre) = (shard.block, &self.trial.theta, &self.trial.origin.centre);
-        let nonzero_weight = vec![0.0; if self.count_nonzeros { theta.columns() } else { 0 }];
-        let mut sums = Sums { loss: 0.0, gradient: theta.zeros_like(), quadratics: vec![], nonzero_weight };
+        let sizes = Sizes::new(if self.count_nonzeros { theta.columns() } else { 0 });
+        let mut sums = Sums { loss: 0.0, gradient: theta.zeros_like(), quadratics: vec![], sizes };
         let with_targets = self.is_all_in_the_matrix();
         let mut collector =
             self.curvature.as_ref().map(|request| Collector::new(request, shard, theta.outputs(), with_targets));
@@ -188,12 +188,12 @@ impl Pass for Evaluate {
                         tile.add_gradient(cpu, slopes, &mut sums.gradient, k);
                     }
                 }
-                if self.count_nonzeros {
-                    block.read_weights(&pick, 1.0, &mut rows_seen.weights);
-                    tile.add_nonzero_weights(centre, &rows_seen.weights, &mut sums.nonzero_weight);
-                }
                 Ok::<_, Error>(())
             })?;
+            if self.count_nonzeros {
+                block.read_weights(&pick, 1.0, &mut rows_seen.weights);
+                sums.sizes.add_rows(tile, centre, &rows_seen.weights);
+            }
             collector.as_mut().map_or(Ok(()), |collector| collector.add(rows.start, tile, &mut rows_seen))
         })?;
         sums.quadratics = collector.map_or(Ok(vec![]), Collector::finish)?;

@@ -11,8 +11,10 @@ mod quadratic;
 mod residuals;
 mod row_norms;
 mod shape;
+mod sizes;
 mod source;
 mod spreads;
+mod trimmed;
 
 use std::ops::Range;
 
@@ -27,8 +29,10 @@ pub use quadratic::Quadratic;
 pub use residuals::{Histogram, ResidualSizes};
 pub use row_norms::RowNorms;
 pub use shape::{MeasureShape, Shape, Typical};
+pub use sizes::Sizes;
 pub use source::{Blocks, Source, Workers, add_answers, answer};
 pub use spreads::Spreads;
+pub use trimmed::Trimmed;
 
 use crate::base::error::Result;
 use crate::base::parallel::Team;

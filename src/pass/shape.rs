@@ -20,7 +20,9 @@ pub struct Shape {
     /// All rows, and those of positive weight.
     pub rows: usize,
     pub counted_rows: usize,
+    /// The sum of the weights, and of their squares.
     pub weight: f64,
+    pub squared_weight: f64,
     pub entries: usize,
     pub blocks: usize,
     /// What one pass costs.
@@ -63,6 +65,7 @@ impl Pass for MeasureShape {
             rows: x.rows(),
             counted_rows: block.counted_rows,
             weight: block.total_weight,
+            squared_weight: block.squared_weight(),
             entries: x.entries(),
             blocks: 1,
             work: x.work(),
@@ -77,6 +80,7 @@ impl Additive for Shape {
         self.rows += other.rows;
         self.counted_rows += other.counted_rows;
         self.weight += other.weight;
+        self.squared_weight += other.squared_weight;
         self.entries += other.entries;
         self.blocks += other.blocks;
         self.work += other.work;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Additive, Evaluate, MeasureShape, Pass, Probe, ResidualSizes, RowNorms, Spreads, over_block};
+use super::{Additive, Evaluate, MeasureShape, Pass, Probe, ResidualSizes, RowNorms, Spreads, Trimmed, over_block};
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
 use crate::data::Block;
@@ -60,7 +60,7 @@ impl Source<'_> {
 /// Evaluates `$body` with `$P` naming the pass whose tag is `$tag`.
 macro_rules! with_pass {
     ($tag:expr, $P:ident => $body:expr) => {
-        with_pass!($tag, $P => $body, MeasureShape Evaluate Probe ResidualSizes RowNorms Spreads)
+        with_pass!($tag, $P => $body, MeasureShape Evaluate Probe ResidualSizes RowNorms Spreads Trimmed)
     };
     ($tag:expr, $P:ident => $body:expr, $($pass:ident)*) => {
         match $tag {

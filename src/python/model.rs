@@ -257,6 +257,12 @@ impl Model {
     }
 
     #[getter]
+    fn l2<'py>(&self, py: Python<'py>) -> Vector<'py> {
+        let l2 = self.lock(py).model.l2();
+        l2.into_pyarray(py)
+    }
+
+    #[getter]
     fn loss_curve(&self, py: Python) -> Vec<f64> {
         self.lock(py).model.report.loss_curve.to_vec()
     }
@@ -275,20 +281,21 @@ impl Model {
     /// Plain values and arrays, all of one moment.
     fn export<'py>(&self, py: Python<'py>) -> PyResult<(Values, Vec<(String, Vector<'py>)>)> {
         let model = self.current(py)?.model.clone();
-        let Saved { learner, columns, loss, loss_parameters, verdict, arrays } = model::Model::clone(&model).save();
+        let Saved { learner, columns, loss, loss_parameters, l2, verdict, arrays } = model::Model::clone(&model).save();
         let (loss_parameters, (gap, converged)) = (loss_parameters.into_iter().collect(), verdict.unzip());
         let arrays = arrays.into_iter().map(|(name, values)| (name, values.into_pyarray(py))).collect();
-        Ok((Values { learner, columns, loss, loss_parameters, gap, converged }, arrays))
+        Ok((Values { learner, columns, loss, loss_parameters, l2, gap, converged }, arrays))
     }
 
     #[staticmethod]
     fn restore(values: Values, arrays: Vec<(String, Bound<PyAny>)>) -> PyResult<Self> {
-        let Values { learner, columns, loss, loss_parameters, gap, converged } = values;
+        let Values { learner, columns, loss, loss_parameters, l2, gap, converged } = values;
         let arrays = arrays.iter().map(|(name, array)| Some((name.clone(), floats(array)?)));
         let arrays = arrays.collect::<Option<_>>().ok_or_else(unconverted)?;
         let (loss_parameters, verdict) = (loss_parameters.into_iter().collect(), gap.zip(converged));
         attached(|_| {
-            model::Model::restore(Saved { learner, columns, loss, loss_parameters, verdict, arrays }).map(Self::from)
+            model::Model::restore(Saved { learner, columns, loss, loss_parameters, l2, verdict, arrays })
+                .map(Self::from)
         })
     }
 }
@@ -301,6 +308,7 @@ struct Values {
     columns: usize,
     loss: String,
     loss_parameters: BTreeMap<String, f64>,
+    l2: Option<f64>,
     gap: Option<f64>,
     converged: Option<bool>,
 }

@@ -43,9 +43,10 @@ pub fn fit<'a>(
         let count_nonzeros = settings.l2.is_none() || !cost::is_narrow(outputs, columns);
         let point;
         (data, point) = data.surveyed(&Survey { loss: loss.for_survey(), curvature, fit_intercept, count_nonzeros })?;
+        data = if settings.l2.is_none() { data.tamed()? } else { data };
         start.survey = strategy.map(|strategy| (strategy, point));
     }
-    let problem = settings.problem(&data.nonzeros, data.shape.weight);
+    let problem = settings.problem(&data.nonzeros, data.shape.weight, data.shape.squared_weight);
     let solution = solve(Objective::new(&data, problem.clone()), settings, start, observer)?;
     Ok(Fitted { data, problem: Problem { loss: solution.carryover.loss, ..problem }, solution })
 }

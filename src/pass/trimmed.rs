@@ -1,0 +1,66 @@
+//! The moments of some columns' non-zero values, without those that lie outside given bounds.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Additive, Origin, Pass, Shard, Sharding, TILE_VALUES};
+use crate::base::error::Result;
+use crate::base::simd;
+use crate::data::{Matrix, Reading, Tile};
+
+#[derive(Serialize, Deserialize)]
+pub struct Trimmed {
+    pub origin: Arc<Origin>,
+    /// Columns in rising order, each with the least and the greatest value to keep. A column may come several times.
+    pub windows: Vec<(usize, [f64; 2])>,
+}
+
+/// For each window, the weighted sums of 1, `x - centre` and its square.
+#[derive(Serialize, Deserialize)]
+pub struct Moments(pub Vec<[f64; 3]>);
+
+impl Additive for Moments {
+    fn add(&mut self, other: Self) {
+        simd::add_scaled(self.0.as_flattened_mut(), 1.0, other.0.as_flattened());
+    }
+}
+
+impl Pass for Trimmed {
+    type Sums = Moments;
+    const TAG: u8 = 7;
+
+    fn sharding(&self, x: &Matrix) -> Sharding {
+        Sharding::contiguous(x, x.work(), x.columns() + 3 * self.windows.len())
+    }
+
+    fn sum(&self, shard: &Shard) -> Result<Moments> {
+        let (block, centre, windows) = (shard.block, &self.origin.centre, &self.windows);
+        let (mut sums, mut first_window) = (vec![[0.0; 3]; windows.len()], vec![windows.len(); block.x.columns()]);
+        windows.iter().enumerate().rev().for_each(|(place, (j, _))| first_window[*j] = place);
+        let mut take = |place: usize, value: f64, weight: f64| {
+            let (j, [least, greatest]) = windows[place];
+            if value != 0.0 && weight > 0.0 && (least..=greatest).contains(&value) {
+                let ([count, first, second], shifted) = (&mut sums[place], value - centre.at(j));
+                (*count, *first, *second) =
+                    (*count + weight, *first + weight * shifted, *second + weight * shifted * shifted);
+            }
+        };
+        shard.for_each_tile(Reading::distinct(centre), block.x.rows_holding(TILE_VALUES), |rows, tile| {
+            for (i, weight) in rows.map(|row| block.weight(row)).enumerate() {
+                match tile {
+                    Tile::Dense(tile) => {
+                        let row = tile.stored_row(i);
+                        windows.iter().enumerate().for_each(|(place, (j, _))| take(place, row[*j], weight));
+                    }
+                    Tile::Sparse(tile) => tile.row(i).entries().for_each(|(j, value)| {
+                        let own = (first_window[j]..windows.len()).take_while(|&place| windows[place].0 == j);
+                        own.for_each(|place| take(place, value + centre.at(j), weight));
+                    }),
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Moments(sums))
+    }
+}
