@@ -14,7 +14,13 @@ pub enum Values<'a> {
     I64(&'a [i64]),
     I32(&'a [i32]),
     U8(&'a [u8]),
+    Flags(&'a [Flag]),
 }
+
+/// NumPy's boolean, which is true for any byte but zero. Image masks, for one, store 255.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Flag(u8);
 
 /// Evaluates `$body` with `$slice` bound to the typed slice.
 macro_rules! typed {
@@ -26,6 +32,7 @@ macro_rules! typed {
             Values::I64($slice) => $body,
             Values::I32($slice) => $body,
             Values::U8($slice) => $body,
+            Values::Flags($slice) => $body,
         }
     };
 }
@@ -63,6 +70,13 @@ impl Number for [u8; 8] {
     }
 }
 
+impl Number for Flag {
+    #[inline(always)]
+    fn widen(self) -> f64 {
+        self.0.min(1).into()
+    }
+}
+
 impl Values<'_> {
     pub fn count(self) -> usize {
         typed!(self, values => values.len())
@@ -76,6 +90,7 @@ impl Values<'_> {
             Self::I64(values) => Self::I64(&values[range]),
             Self::I32(values) => Self::I32(&values[range]),
             Self::U8(values) => Self::U8(&values[range]),
+            Self::Flags(values) => Self::Flags(&values[range]),
         }
     }
 

@@ -65,7 +65,8 @@ impl<'a> Array<'a> {
             (b'f', 4) => Values::F32(slice(self.data, start, len)),
             (b'i', 8) => Values::I64(slice(self.data, start, len)),
             (b'i', 4) => Values::I32(slice(self.data, start, len)),
-            (b'u' | b'b', 1) => Values::U8(slice(self.data, start, len)),
+            (b'u', 1) => Values::U8(slice(self.data, start, len)),
+            (b'b', 1) => Values::Flags(slice(self.data, start, len)),
             _ => return None,
         })
     }
