@@ -195,6 +195,7 @@ def test_only_sums_travel_and_they_are_added_as_a_tree(rows, monkeypatch):
 def client():
     # Ports that the system picks, on loopback only.
     options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster, set_as_default=False) as client,

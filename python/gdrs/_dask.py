@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from gdrs import _core, _rows
+from gdrs import _core, _indexes, _partitions, _rows
+from gdrs._dask_graphs import is_frame
+from gdrs._dask_graphs import is_lazy as is_lazy
 from gdrs._fitted import ColumnLabels
 from gdrs._params import Checked
 from gdrs._rows import Floats
@@ -22,22 +24,10 @@ from gdrs._sources import Block, Encoding, Outcome, Summary, later_rows
 _FAN_IN = 8
 
 
-def is_lazy(collection: Any) -> bool:
-    return type(collection) is not np.ndarray and type(collection).__module__.startswith("dask")
-
-
-def _is_frame(collection: Any) -> bool:
-    return hasattr(type(collection), "map_partitions")
-
-
 def _whole_rows(X: Any) -> Any:
     if X.ndim != 2:
         raise ValueError(f"X must be 2-dimensional, but its shape is {X.shape}. Reshape your data.")
-    return X if _is_frame(X) or X.numblocks[1] == 1 else X.rechunk({1: -1})
-
-
-def _partitions(collection: Any) -> list[Any]:
-    return list(np.ravel(collection.to_delayed()) if not _is_frame(collection) else collection.to_delayed())
+    return _partitions.whole_rows(X)
 
 
 class OnWorkers:
@@ -52,32 +42,21 @@ class OnWorkers:
             raise ValueError(f"y must have one value for each row, but is {y!r}")
         self.dask: Any = dask
         X = _whole_rows(X)
-        self.columns: int | None = len(X.columns) if _is_frame(X) else X.shape[1]
-        self.labels = ColumnLabels.of(X) if _is_frame(X) else None
+        self.columns: int | None = len(X.columns) if is_frame(X) else X.shape[1]
+        self.labels = ColumnLabels.of(X) if is_frame(X) else None
         self.known_summaries: list[Summary] | None = None
-        # Persisted together, so that a file is parsed once and a random collection is the same in every pass. After
-        # a worker's death, Dask computes its share again.
-        X, y, sample_weight = self.persisted = self.dask.persist(X, y, sample_weight, traverse=False)
-        self.row_counts = X.chunks[0] if not _is_frame(X) and not np.isnan(X.shape[0]) else None
-        self.xs = _partitions(X)
-        self.ys, self.weights = self._beside(y, "y"), self._beside(sample_weight, "sample_weight")
-        self.first_rows = [0, *itertools.accumulate(self.row_counts or [])]
+        self.xs, self.ys, self.weights, self.first_rows = _partitions.cut_alike(X, y, sample_weight)
+        if any(is_frame(values) or _rows.is_pandas(values) for values in (X, y, sample_weight)):
+            self._check_labels(_rows.column_labels(X))
 
-    def _beside(self, values: Any, name: str) -> list[Any]:
-        """`values`, cut like X."""
-        import dask.array
-
-        if values is None or np.isscalar(values):
-            return [values] * len(self.xs)
-        is_uncounted = is_lazy(values) and (_is_frame(values) or np.isnan(values.shape[0]))
-        if self.row_counts is None:
-            self.row_counts = self.dask.compute(*map(self.dask.delayed(_count_rows), self.xs))
-        if is_uncounted:
-            values = values.to_dask_array(lengths=True) if _is_frame(values) else values.copy().compute_chunk_sizes()
-        array = values if is_lazy(values) else dask.array.from_array(_rows.plain(values, name), chunks=-1)
-        if array.ndim == 0 or array.shape[0] != sum(self.row_counts):
-            raise ValueError(f"X has {sum(self.row_counts)} rows, but {name} has the shape {array.shape}")
-        return _partitions(array.rechunk((tuple(self.row_counts), *array.shape[1:])))
+    def _check_labels(self, columns: list[Any] | None) -> None:
+        declared = itertools.repeat(self.dask.delayed(_Opaque(columns), traverse=False))
+        drift = _indexes.Drift()
+        for part in self.dask.compute(
+            *map(self.dask.delayed(_check_partition), declared, self.xs, self.ys, self.weights)
+        ):
+            drift.add(part)
+        drift.check()
 
     def summaries(self, with_classes: bool) -> list[Summary]:
         summarise = self.dask.delayed(_summarise)
@@ -112,8 +91,21 @@ class _Opaque:
         self.value = value
 
 
-def _count_rows(x: Any) -> int:
-    return int(x.shape[0])
+def _check_partition(declared: _Opaque, x: Any, y: Any, weights: Any) -> _indexes.Drift:
+    if declared.value is not None:
+        _check_columns(x, declared.value)
+    _indexes.check(x, y, weights)
+    return _indexes.Drift.of(x, y, weights)
+
+
+def _check_columns(partition: Any, declared: list[Any]) -> None:
+    """Dask takes it on trust that each partition has the columns of the frame."""
+    found = _rows.column_labels(partition)
+    if found != declared:
+        raise ValueError(
+            f"a partition of X has the columns {found!r:.200}, but the frame declares {declared!r:.200}: "
+            "give every partition the same columns in the same order"
+        )
 
 
 @contextlib.contextmanager
@@ -156,11 +148,11 @@ def _add(tag: int, *answers: bytes) -> bytes:
 def apply(estimator: Any, method: str, X: Any) -> Any:
     """A lazy `getattr(estimator, method)(X)`, by the model as it is now."""
     X = _whole_rows(X)
-    columns = len(X.columns) if _is_frame(X) else X.shape[1]
-    estimator._check_columns(estimator._learned(), X if _is_frame(X) else None, columns)
-    predictor = _Predictor(copy.copy(estimator).set_params(n_jobs=1), method)
+    columns = len(X.columns) if is_frame(X) else X.shape[1]
+    estimator._check_columns(estimator._learned(), X if is_frame(X) else None, columns)
+    predictor = _Predictor(estimator, method, _rows.column_labels(X))
     empty = predictor.on_array(np.zeros((0, columns)))
-    if _is_frame(X):
+    if is_frame(X):
         return X.map_partitions(predictor.on_frame, meta=predictor.labelled(empty, X._meta.index))
     if empty.ndim == 1:
         return X.map_blocks(predictor.on_array, drop_axis=1, meta=empty)
@@ -168,13 +160,15 @@ def apply(estimator: Any, method: str, X: Any) -> Any:
 
 
 class _Predictor:
-    def __init__(self, estimator: Any, method: str) -> None:
-        self.estimator, self.method = estimator, method
+    def __init__(self, estimator: Any, method: str, columns: list[Any] | None) -> None:
+        self.estimator, self.method, self.columns = copy.copy(estimator), method, columns or []
+        self.estimator.n_jobs = 1
 
     def on_array(self, x: Any) -> Any:
         return getattr(self.estimator, self.method)(x)
 
     def on_frame(self, frame: Any) -> Any:
+        _check_columns(frame, self.columns)
         return self.labelled(self.on_array(frame), frame.index)
 
     def labelled(self, values: Any, index: Any) -> Any:

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gdrs import _core
+from gdrs import _core, _sparse
 from gdrs._errors import DataConversionWarning, TooLargeError, warn
+from gdrs._sparse import Csr as Csr
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
@@ -21,13 +22,8 @@ MOST_COLUMNS = 1 << 28
 _NUMERIC = "fiub"
 # A frame of fewer rows, or of fewer cells, is copied whole, which is quicker than asking it for each column.
 _TALL, _LARGE = 2048, 1 << 18
-
-
-class Csr(NamedTuple):
-    data: Array
-    indices: Array
-    indptr: Array
-    shape: tuple[int, int]
+# A frame with sparse columns that stores more of its cells than this is about as small without their indices.
+_DENSE_SHARE = 0.5
 
 
 class Columns(NamedTuple):
@@ -42,11 +38,25 @@ Rows = tuple[Matrix, Floats, Floats | None]
 def matrix(X: Any, columns_if_empty: int | None = None) -> Matrix:
     if isinstance(X, Csr):
         return X
-    if hasattr(type(X), "tocsr"):
-        return _sparse(X)
-    x = _frame(X) if _is_frame(X) else _dense(X, columns_if_empty)
+    if _sparse.is_sparse(X):
+        _check_dimensions(X.shape)
+        _check_width(X.shape)
+        return _readable_csr(_sparse.of_array(X))
+    if _is_frame(X):
+        x = _frame(X)
+    elif _sparse.is_sparse(_first_row(X)):
+        x = _readable_csr(_sparse.of_rows(X))
+    else:
+        x = _dense(X, columns_if_empty)
     _check_width(x.shape)
     return x
+
+
+def _check_dimensions(shape: tuple[int, ...], is_series: bool = False) -> None:
+    if len(shape) != 2:
+        column, row = ("X.to_frame()", "X.to_frame().T") if is_series else ("X.reshape((-1, 1))", "X.reshape((1, -1))")
+        advice = f" Reshape your data: {column} for one column, or {row} for one row."
+        raise ValueError(f"X must be 2-dimensional, but its shape is {shape}.{advice * (len(shape) == 1)}")
 
 
 def _check_width(shape: tuple[int, ...]) -> None:
@@ -60,17 +70,42 @@ def _is_frame(X: Any) -> bool:
     return hasattr(type(X), "columns")
 
 
+def is_pandas(values: Any) -> bool:
+    return hasattr(type(values), "iat")
+
+
+def _first_row(X: Any) -> Any:
+    """Of a list of rows."""
+    return X[0] if type(X) in (list, tuple) and X else None
+
+
 def as_is(X: Any) -> Any:
     """SciPy's CSR for a quick attempt on the core, which declines whatever needs `matrix`."""
     return (X.data, X.indices, X.indptr, X.shape) if type(X).__name__ in ("csr_array", "csr_matrix") else None
 
 
 def column_labels(X: Any) -> list[Any] | None:
-    """The column labels of a data frame or an Arrow table."""
+    """The column labels of a data frame, an Arrow table or a list of named rows."""
     if not _is_frame(X):
-        return None
+        return _names_in_row(_first_row(X))
     labels = X.column_names if hasattr(type(X), "column_names") else X.columns
     return list(labels.tolist() if hasattr(labels, "tolist") else labels)
+
+
+def _names_in_row(row: Any) -> list[Any] | None:
+    if is_pandas(row):
+        return list(row.index.tolist())
+    fields = getattr(type(row), "_fields", None)
+    # A named tuple puts an underscore and a number in the place of a name that is not an identifier.
+    return None if fields is None or any(field.startswith("_") for field in fields) else list(fields)
+
+
+def _check_named_alike(rows: Any) -> None:
+    if (names := _names_in_row(_first_row(rows))) is None:
+        return
+    for number, row in enumerate(rows):
+        if _names_in_row(row) not in (names, None):
+            raise ValueError(f"row {number} of X has other names than row 0, or has them in another order")
 
 
 def targets(y: Any, rows: int) -> Array:
@@ -130,9 +165,8 @@ def _dense(X: Any, columns_if_empty: int | None) -> Array:
     array = plain(X, "X")
     if array.shape == (0,):
         array = array.reshape(0, columns_if_empty or 1)
-    if array.ndim != 2:
-        advice = " Reshape your data: X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
-        raise ValueError(f"X must be 2-dimensional, but its shape is {array.shape}.{advice * (array.ndim == 1)}")
+    _check_dimensions(array.shape, is_pandas(X))
+    _check_named_alike(X)
     return _readable(_numbers(array, "X"))
 
 
@@ -149,8 +183,12 @@ def plain(values: Any, name: str) -> Array:
     if "numpy.ma" in sys.modules and _has_masked_values(values):
         mask = np.ma.getmaskarray(np.ma.asarray(values))
         raise ValueError(f"{name} contains a masked value{_place(mask, int(np.argmax(mask)))}")
+    if _sparse.is_sparse(values):
+        if sum(length > 1 for length in values.shape) > 1:
+            raise ValueError(f"{name} must be a 1d or a dense array, but is sparse with the shape {values.shape}")
+        return np.asarray(values.todense())
     try:
-        array = np.asarray(values)
+        array = np.asarray(_decoded(values))
     except ValueError as error:
         lengths = [np.size(np.asarray(row, dtype=object)) for row in values]
         row = next((i for i, length in enumerate(lengths) if length != lengths[0]), None)
@@ -158,6 +196,14 @@ def plain(values: Any, name: str) -> Array:
         raise ValueError(f"{name} is not rectangular: {cause}") from None
     # One piece of text in a list makes text of all its numbers, which would hide where it is.
     return np.asarray(values, dtype=object) if array.dtype.kind == "U" and isinstance(values, list | tuple) else array
+
+
+def _decoded(values: Any) -> Any:
+    """Arrow's dictionary columns as plain ones: pyarrow gives NumPy a level in the place of each of their nulls."""
+    if hasattr(type(values), "from_batches") and hasattr(type(values), "column_names"):
+        return type(values).from_arrays([_decoded(column) for column in values.columns], values.column_names)
+    is_dictionary = hasattr(type(values), "chunks") and hasattr(getattr(values, "type", None), "index_type")
+    return values.cast(values.type.value_type) if is_dictionary else values
 
 
 def _has_masked_values(values: Any) -> bool:
@@ -203,23 +249,46 @@ def _numbers(array: Array, name: str, place: Callable[[Array, int], str] = _plac
     raise TypeError(f"{name} must hold numbers, but has dtype {array.dtype}")
 
 
-def _frame(frame: Any) -> Array | Columns:
+def _frame(frame: Any) -> Matrix:
     if not hasattr(type(frame), "shape"):
         raise TypeError(f"X is a {type(frame).__name__}, whose rows are not in memory: collect it first")
-    is_pandas, is_polars = hasattr(type(frame), "iloc"), hasattr(type(frame), "get_columns")
+    is_polars = hasattr(type(frame), "get_columns")
     shape = (int(frame.shape[0]), int(frame.shape[1]))
-    dtypes = set(frame.dtypes) if is_pandas or is_polars else set()
+    dtypes = set(frame.dtypes) if is_pandas(frame) or is_polars else set()
     is_small = shape[0] < _TALL or shape[0] * shape[1] < _LARGE
-    if is_pandas and all(isinstance(dtype, np.dtype) and dtype.kind in _NUMERIC for dtype in dtypes):
+    if is_pandas(frame) and all(isinstance(dtype, np.dtype) and dtype.kind in _NUMERIC for dtype in dtypes):
         if is_small or (len(dtypes) == 1 and _is_one_array(frame)):
             return _readable(frame.to_numpy(dtype=None if len(dtypes) == 1 else np.float64))
     elif is_polars and is_small and all(dtype.is_float() for dtype in dtypes):
         return _readable(frame.to_numpy())
-    columns = (
-        (column for _, column in frame.items()) if is_pandas else frame.get_columns() if is_polars else frame.columns
-    )
+    if is_pandas(frame):
+        columns = [column for _, column in frame.items()]
+    else:
+        columns = frame.get_columns() if is_polars else frame.columns
     labels = column_labels(frame) or []
+    if any(map(_leaves_out_zeros, dtypes)) and _stored_cells(columns) <= _DENSE_SHARE * shape[0] * shape[1]:
+        entries = [_entries(column, j, labels[j]) for j, column in enumerate(columns)]
+        return _readable_csr(_sparse.of_columns(entries, shape[0]))
     return Columns([_column(column, j, labels[j]) for j, column in enumerate(columns)], shape)
+
+
+def _leaves_out_zeros(dtype: Any) -> bool:
+    """Whether this is the type of a sparse pandas column of numbers, in which an absent value is a zero."""
+    fill = getattr(dtype, "fill_value", None)
+    return isinstance(fill, int | float | np.number | np.bool_) and bool(fill == 0) and dtype.kind in _NUMERIC
+
+
+def _stored_cells(columns: list[Any]) -> int:
+    return sum(column.array.npoints if _leaves_out_zeros(column.dtype) else len(column) for column in columns)
+
+
+def _entries(column: Any, position: int, label: object) -> tuple[Array, Array]:
+    """The rows in which a pandas column may be other than zero, and its values there."""
+    if _leaves_out_zeros(column.dtype):
+        return column.array.sp_index.to_int_index().indices, column.array.sp_values
+    values = _column(column, position, label)
+    rows = np.flatnonzero(values)
+    return rows, values[rows]
 
 
 def _is_one_array(frame: Any) -> bool:
@@ -234,41 +303,24 @@ def _column(column: Any, position: int, label: object) -> Array:
     dtype = getattr(column, "dtype", None)
     if getattr(dtype, "name", None) == "category":
         raise TypeError(f"{where} of X is categorical: encode it first, with pandas.get_dummies for example")
+    # Found here, before the rest of a sparse frame has been made dense.
+    if hasattr(dtype, "fill_value") and column.hasnans:
+        raise ValueError(
+            f"X contains NaN or a missing value at row {np.argmax(np.asarray(column.isna()))}, {where}, whose type is "
+            f"{dtype}. If absent values are zeros, use X.fillna(0)"
+        )
     is_nullable = not isinstance(dtype, np.dtype) and getattr(dtype, "kind", "O") in _NUMERIC
-    array = column.to_numpy(dtype=np.float64, na_value=np.nan) if is_nullable else np.asarray(column)
+    array = column.to_numpy(dtype=np.float64, na_value=np.nan) if is_nullable else np.asarray(_decoded(column))
     if array.ndim != 1:
         raise TypeError(f"{where} of X holds several values in each row: give each a column of its own")
     return _readable(_numbers(array, "X", lambda _, row: f" at row {row}, {where}"))
 
 
-def _sparse(X: Any) -> Csr:
-    shape = X.shape
-    if len(shape) != 2:
-        raise ValueError(f"X must be 2-dimensional, but its shape is {shape}. Reshape your data with X.reshape.")
-    _check_width(shape)
-    csr = X if X.format == "csr" else _checked(X).tocsr()
+def _readable_csr(csr: Csr) -> Csr:
     if csr.data.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: X is a sparse matrix of {X.dtype}")
-    return Csr(_readable(_numbers(csr.data, "X")), _indices(csr.indices), _indices(csr.indptr), shape)
+        raise ValueError(f"Complex data not supported: X is a sparse matrix of {csr.data.dtype}")
+    return Csr(_readable(_numbers(csr.data, "X")), _indices(csr.indices), _indices(csr.indptr), csr.shape)
 
 
 def _indices(array: Array) -> Array:
     return array if array.dtype.kind == "i" and _core.reads_in_place(array) else np.array(array, np.int64)
-
-
-def _checked(X: Any) -> Any:
-    """SciPy's conversions trust their indices, and write out of bounds if those were edited. This checks them on a
-    second matrix over the same arrays, because checking may also trim or recast a matrix's attributes."""
-    try:
-        if X.format == "coo":
-            return type(X)((X.data, (X.row, X.col)), shape=X.shape)
-        if X.format in ("csc", "bsr"):
-            X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
-            X.check_format(full_check=True)
-            if np.any(np.diff(X.indptr) < 0):
-                raise ValueError("indptr must not decrease")
-        if X.format == "lil" and list(map(len, X.rows)) != list(map(len, X.data)):
-            raise ValueError("its rows and data differ in length")
-    except ValueError as error:
-        raise ValueError(f"X is a broken sparse matrix: {error}") from None
-    return X

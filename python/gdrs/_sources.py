@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gdrs import _core, _labels, _rows
+from gdrs import _core, _indexes, _labels, _partitions, _rows
+from gdrs._dask_graphs import is_lazy
 from gdrs._fitted import ColumnLabels
 from gdrs._rows import Array, Floats, Matrix, Rows
 
@@ -30,13 +31,24 @@ class Block(NamedTuple):
     def read(cls, X: Any, y: Any, sample_weight: Any = None, *, columns: int | None = None) -> "Block":
         if sample_weight is None and type(X) is np.ndarray and _core.is_block(X, y):
             return cls(X, y, None)
+        X, y, sample_weight = _partitions.computed(X, y, sample_weight)
         x = _rows.matrix(X, columns)
-        return cls(x, _rows.targets(y, x.shape[0]), _rows.weights(sample_weight, x.shape[0]))
+        block = cls(x, _rows.targets(y, x.shape[0]), _rows.weights(sample_weight, x.shape[0]))
+        _indexes.check(X, y, sample_weight)
+        return block
 
     def summary(self, with_classes: bool) -> Summary:
         weights = None if self.weights is None else _rows.finite(self.weights, "sample_weight", signed=False)
         counted_rows = len(self.y) if weights is None else int(np.count_nonzero(weights))
         return Summary(len(self.y), counted_rows, _labels.tally(self.y, weights) if with_classes else None)
+
+
+def scored_rows(X: Any, predicted: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Floats | None]:
+    """The predictions for `X`, the targets and the weights, in memory and row for row."""
+    predicted, y, sample_weight = _partitions.computed(predicted, y, sample_weight)
+    rows = np.asarray(predicted), _rows.targets(y, len(predicted)), _rows.weights(sample_weight, len(predicted))
+    _indexes.check(predicted if is_lazy(X) else X, y, sample_weight)
+    return rows
 
 
 class Encoding(NamedTuple):
@@ -105,6 +117,8 @@ class InBlocks:
         self.labels: ColumnLabels | None = None
         self.columns: int | None = None
         self.summary: Summary | None = None
+        # None once a whole pass has been checked.
+        self.drift: _indexes.Drift | None = _indexes.Drift()
 
     def summaries(self, with_classes: bool) -> list[Summary]:
         total = Summary(0, 0, None)
@@ -140,7 +154,10 @@ class InBlocks:
         """Holds no block while the next one is being made."""
         numbers = itertools.count()
         results = map(lambda item: self._use(item, next(numbers), use), self.open_blocks())  # noqa: C417
-        return filter(None, results)
+        yield from filter(None, results)
+        if self.drift is not None:
+            self.drift.check()
+            self.drift = None
 
     def _use(self, item: Any, number: int, use: Callable[[Block], Any]) -> Any:
         try:
@@ -155,6 +172,8 @@ class InBlocks:
                 raise ValueError(f"X has {block.x.shape[1]} columns, but the first block has {self.columns}")
             if self.labels:
                 self.labels.check(item[0])
+            if self.drift is not None:
+                self.drift.add(_indexes.Drift.of(*item))
             return use(block)
         except (TypeError, ValueError) as error:
             error.args = (f"in block {number}: {error}",)
