@@ -3,9 +3,13 @@
 #[cfg(target_os = "linux")]
 mod allocator;
 mod arrays;
+mod arrow;
+mod cells;
 mod coded;
+mod columns;
 mod fit;
 mod model;
+mod schema;
 mod settings;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -24,10 +28,20 @@ mod _core {
     #[pymodule_export]
     use super::arrays::{is_block, is_floats, reads_in_place};
     #[pymodule_export]
+    use super::arrow::{ArrowArray, read_arrow};
+    #[pymodule_export]
+    use super::columns::{Dictionary, code_numbers, code_text, read_objects, spell};
+    #[pymodule_export]
     use super::fit::{add_answers, aged_weights, answer, fit_blocks, fit_on_workers, fit_rows};
+    #[pymodule_export]
+    use super::schema::{Schema, Survey};
     #[pymodule_export]
     use super::{model::Model, settings::Settings, settings::cores};
 
+    #[pymodule_export]
+    const MOST_LEVELS: usize = crate::table::MOST_LEVELS;
+    #[pymodule_export]
+    const LONGEST_LEVEL: usize = crate::table::LONGEST_LEVEL;
     #[pymodule_export]
     #[allow(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");

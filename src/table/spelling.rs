@@ -2,9 +2,14 @@
 
 use std::borrow::Cow;
 
+use jiff::SignedDuration;
+use jiff::civil::{DateTime, Time};
+use jiff::fmt::temporal::Pieces;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use super::Kind;
+
+const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 /// One spelling for what programs write differently: `3` and `3.0`, `True` and `TRUE`, `é` and `e` with an accent.
 pub fn spell(text: &str) -> Cow<'_, str> {
@@ -22,40 +27,28 @@ pub fn spell(text: &str) -> Cow<'_, str> {
 
 /// A number, or a date or time in seconds, as a level. Dates are as in ISO 8601, in UTC, with no time at midnight.
 pub fn spell_quantity(kind: Kind, value: f64) -> String {
-    const DAY: i64 = 86_400_000_000;
-    let microseconds = (value * 1e6).round() as i64;
-    let (day, time) = (microseconds.div_euclid(DAY), microseconds.rem_euclid(DAY));
-    match kind {
-        Kind::Date if time == 0 => calendar(day),
-        Kind::Date => format!("{} {}", calendar(day), clock(time)),
-        Kind::Time => clock(time),
+    let moment = || EPOCH.checked_add(SignedDuration::from_micros((value * 1e6).round() as i64)).ok();
+    match (kind, matches!(kind, Kind::Date | Kind::Time).then(moment).flatten()) {
+        (Kind::Time, Some(moment)) => moment.time().to_string(),
+        (_, Some(moment)) if moment.time() == Time::midnight() => moment.date().to_string(),
+        (_, Some(moment)) => format!("{} {}", moment.date(), moment.time()),
         // Adding zero makes -0 into 0.
-        Kind::Number | Kind::Category => (value + 0.0).to_string(),
+        (_, None) => (value + 0.0).to_string(),
     }
 }
 
-fn clock(microseconds: i64) -> String {
-    let (seconds, fraction) = (microseconds / 1_000_000, microseconds % 1_000_000);
-    let fraction = if fraction == 0 { String::new() } else { format!(".{fraction:06}") };
-    format!("{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
-}
-
-/// The Gregorian date of a day, counted from 1970.
-fn calendar(day: i64) -> String {
-    let leap_years_before =
-        |year: i64| (year - 1).div_euclid(4) - (year - 1).div_euclid(100) + (year - 1).div_euclid(400);
-    let new_year = |year: i64| 365 * (year - 1970) + leap_years_before(year) - leap_years_before(1970);
-    let mut year = 1971 + (day as f64 / 365.2425).floor() as i64;
-    while new_year(year) > day {
-        year -= 1;
-    }
-    let february = new_year(year + 1) - new_year(year) - 337;
-    let (mut month, mut day) = (1, day - new_year(year));
-    for length in [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30] {
-        if day < length {
-            break;
+/// The seconds of a date or time in ISO 8601, which is how JSON holds them. With no offset it is in UTC.
+pub fn iso_seconds(kind: Kind, text: &str) -> Option<f64> {
+    let since = match kind {
+        Kind::Date => {
+            let pieces = Pieces::parse(text).ok()?;
+            let ahead = pieces.to_numeric_offset().map(|offset| offset.seconds());
+            let ahead = ahead.or(pieces.time_zone_annotation().is_none().then_some(0))?;
+            let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+            local.duration_since(EPOCH) - SignedDuration::from_secs(ahead.into())
         }
-        (month, day) = (month + 1, day - length);
-    }
-    format!("{year:04}-{month:02}-{:02}", day + 1)
+        Kind::Time => text.parse::<Time>().ok().filter(|_| text.contains(':'))?.duration_since(Time::midnight()),
+        Kind::Number | Kind::Category => return None,
+    };
+    Some(since.as_secs_f64())
 }
