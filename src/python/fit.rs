@@ -4,13 +4,13 @@ use std::sync::Mutex;
 
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyTuple};
 
 use super::arrays::{Rows, floats, unconverted, with_block};
 use super::model::Model;
 use super::settings::Settings;
-use super::{attached, detached};
-use crate::base::error::{Error, Result};
+use super::{attached, calls, detached};
+use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::theta::Theta;
 use crate::data::{Block, check_weights};
@@ -73,10 +73,11 @@ impl<'a> Job<'a> {
     fn run(self, source: Source, team: &Team) -> Result<Outcome> {
         let mut observe = self.observer.as_ref().map(|observer| {
             |epoch: &Epoch, theta: &Theta| {
-                Ok(Python::attach(|py| {
+                calls::attach(|py| {
                     let (coef, intercepts) = (theta.all_coef().into_pyarray(py), theta.intercepts().into_pyarray(py));
-                    observer.bind(py).call1((epoch.objective, epoch.gap, coef, intercepts))?.is_truthy()
-                })?)
+                    let arguments = (epoch.objective, epoch.gap, coef, intercepts).into_pyobject(py)?;
+                    Ok(calls::call(observer.bind(py), &arguments)?.extract::<bool>()?)
+                })
             }
         });
         let settings = &self.settings.core;
@@ -100,9 +101,10 @@ struct PythonBlocks<'a> {
 impl Blocks for PythonBlocks<'_> {
     fn for_each(&self, visit: &mut (dyn FnMut(&Block) -> Result<()> + Send)) -> Result<()> {
         let checksums = &mut *self.checksums.lock().expect("passes do not overlap");
-        Python::attach(|py| {
-            for item in self.open.bind(py).call0()?.try_iter()? {
-                let visited = with_block(&item?.extract()?, |block| {
+        calls::attach(|py| {
+            let blocks = calls::call(self.open.bind(py), &PyTuple::empty(py))?;
+            while let Some(item) = calls::next(&blocks)? {
+                let visited = with_block(&item.extract()?, |block| {
                     py.detach(|| {
                         let block = block.map_err(|error| error.after_rows(checksums.rows()))?;
                         visit(&block)?;
@@ -112,7 +114,7 @@ impl Blocks for PythonBlocks<'_> {
                 visited.ok_or_else(unconverted)??;
                 py.check_signals()?;
             }
-            Ok::<_, Error>(())
+            Ok(())
         })?;
         checksums.end_pass()
     }
@@ -122,10 +124,10 @@ struct PythonWorkers(Py<PyAny>);
 
 impl Workers for PythonWorkers {
     fn ask(&self, request: Vec<u8>) -> Result<Vec<u8>> {
-        let ask = |py: Python| -> PyResult<_> {
-            Ok(self.0.bind(py).call1((PyBytes::new(py, &request),))?.extract::<&[u8]>()?.to_vec())
-        };
-        Ok(Python::attach(ask)?)
+        calls::attach(|py| {
+            let answer = calls::call(self.0.bind(py), &(PyBytes::new(py, &request),).into_pyobject(py)?)?;
+            Ok(answer.extract::<&[u8]>().map_err(PyErr::from)?.to_vec())
+        })
     }
 }
 

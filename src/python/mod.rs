@@ -4,6 +4,7 @@
 mod allocator;
 mod arrays;
 mod arrow;
+mod calls;
 mod cells;
 mod coded;
 mod columns;
@@ -68,7 +69,8 @@ impl From<PyErr> for Error {
 
 /// Runs `work` with the GIL released, on a team that answers Ctrl-C.
 fn detached<T: Send>(py: Python, threads: Option<usize>, work: impl FnOnce(&Team) -> Result<T> + Send) -> PyResult<T> {
-    let check_signals = || Ok(Python::attach(|py| py.check_signals())?);
+    // An interpreter that is exiting cannot be asked.
+    let check_signals = || Ok(Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?);
     py.detach(|| without_panics(|| work(&Team::new(threads, &check_signals))))
 }
 
