@@ -1,5 +1,7 @@
 """The estimators work inside scikit-learn."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,13 +10,14 @@ from numpy.testing import assert_allclose
 from problems import METHODS, assert_optimal, labels, raw, uneven_weights
 from sklearn import exceptions
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 
-from gdrs import GDClassifier, GDRegressor
+from gdrs import GDClassifier, GDRegressor, load
 
 ESTIMATORS = [kind(method) for kind in (GDRegressor, GDClassifier) for method in METHODS]
 
@@ -97,3 +100,53 @@ def test_scikit_learns_classes_catch_our_errors_and_warnings():
         GDClassifier().predict_proba([[1]])
     with pytest.warns(exceptions.ConvergenceWarning):
         GDRegressor(learning_rate=1e-12, max_iter=1).fit(*raw(20, 2))
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit", "score"])
+def test_a_request_is_refused_while_routing_is_off(method):
+    with pytest.raises(RuntimeError, match="enable_metadata_routing=True"):
+        getattr(GDRegressor(), f"set_{method}_request")(sample_weight=True)
+
+
+class Listed(GDClassifier):
+    def __init__(self, factor=1.0, class_weight=None):
+        super().__init__(class_weight=class_weight, l2=0.5)
+        self.factor = factor
+
+
+class PassingOn(GDClassifier):
+    def __init__(self, *args, factor=1.0, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.factor = factor
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class WithField(GDClassifier):
+    factor: float = 1.0
+
+
+@pytest.mark.parametrize("subclass", [Listed, PassingOn, WithField])
+def test_a_subclass_keeps_its_parameters_and_still_fits_and_saves(subclass, tmp_path):
+    X, y = raw(60, 3)
+    model = clone(subclass(class_weight={0: 2}).set_params(factor=5))
+    assert (model.factor, model.class_weight) == (5, {0: 2})
+    assert repr(model).startswith(f"{subclass.__name__}(")
+    assert "factor=5" in repr(model)
+    model.fit(X, labels(y, 2)).save(tmp_path / "model.gdrs")
+    loaded = load(tmp_path / "model.gdrs")
+    assert (loaded.l2, loaded.class_weight) == (model.l2, {0: 2})
+    assert_allclose(loaded.predict_proba(X), model.predict_proba(X))
+
+
+def test_the_parameters_of_an_estimator_inside_a_subclass_can_be_searched():
+    model = clone(PassingOn().set_params(factor__with_mean=False, factor=StandardScaler()))
+    assert model.get_params()["factor__with_mean"] is False
+    assert "factor__with_mean" not in model.get_params(deep=False)
+    with pytest.raises(ValueError, match="l2__strength"):
+        model.set_params(l2__strength=1)
+
+
+def test_select_from_model_keeps_the_columns_of_a_lasso_at_the_documented_threshold():
+    X = np.random.default_rng(0).normal(size=(200, 4))
+    selector = SelectFromModel(GDRegressor(l1=0.05), threshold=1e-5).fit(X, X @ [10, 0.5, 0, 0])
+    assert selector.get_support().tolist() == [True, True, False, False]

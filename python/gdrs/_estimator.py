@@ -17,7 +17,7 @@ from gdrs._fitted import ColumnLabels, Fitted, Stream
 from gdrs._progress import Callback
 from gdrs._rows import Array, Floats
 from gdrs._sklearn import SklearnProtocol
-from gdrs._sources import Block, Encoding, InBlocks, InMemory, Source
+from gdrs._sources import Block, Encoding, InBlocks, InMemory, Source, scored_rows
 
 # What `_core.Model.predict` can return.
 MARGINS, CLASS, PROBABILITIES, LOG_PROBABILITIES = range(4)
@@ -76,7 +76,7 @@ class Estimator(SklearnProtocol, FittedAttributes):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, for `gdrs.load`. If writing fails or is killed, a file already at `path` stays whole."""
         values, arrays = self._learned().export()
-        _model_file.write(path, _model_file.Contents(self.get_params(), values, arrays, vars(self).get("table_")))
+        _model_file.write(path, _model_file.Contents(self._own_params(), values, arrays, vars(self).get("table_")))
 
     def __copy__(self) -> Self:
         """A shallow copy would learn whatever the original does."""
@@ -90,7 +90,7 @@ class Estimator(SklearnProtocol, FittedAttributes):
                 return _checked_once(kind, *self._read_params(self))
             except TypeError:  # A parameter such as a dict cannot be a key.
                 pass
-        return _params.check(self.get_params())
+        return _params.check(self._own_params())
 
     def _start_blank(self, columns: int, classes: Array | None) -> None:
         checked = self._checked()
@@ -179,8 +179,7 @@ class Estimator(SklearnProtocol, FittedAttributes):
 
     def _for_scoring(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Floats]:
         """The predictions, the targets, and weights that add up to one."""
-        predicted = np.asarray(self.predict(X))
-        y, weights = _rows.targets(y, len(predicted)), _rows.weights(sample_weight, len(predicted))
+        predicted, y, weights = scored_rows(X, self.predict(X), y, sample_weight)
         weights = np.ones(len(y)) if weights is None else _rows.finite(weights, "sample_weight", signed=False)
         if not weights.any():
             raise ValueError("there are no rows to score: X is empty, or every sample_weight is zero")
