@@ -197,7 +197,7 @@ NAMED = pd.DataFrame(ROWS, columns=["a", "b"])
         ([ROWS], TypeError, r"block 0: a block must be \(X, y\)"),
         ([(ROWS, TARGETS), (ROWS[:, :1], TARGETS)], ValueError, "block 1: X has 1 columns"),
         ([(ROWS, TARGETS), (ROWS, TARGETS[1:])], ValueError, "block 1"),
-        ([(NAMED, TARGETS), (NAMED[["b", "a"]], TARGETS)], ValueError, "(?s)block 1.*same order"),
+        ([(NAMED, TARGETS), (NAMED[["b"]], TARGETS)], ValueError, "block 1: X lacks the model's column 'a'"),
         ([(ROWS, TARGETS), (np.vstack([ROWS[1:], [0, np.nan]]), TARGETS)], ValueError, "row 19, column 1"),
     ],
 )

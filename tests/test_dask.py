@@ -165,7 +165,7 @@ def test_mistakes_are_refused_and_leave_the_model():
         (lambda: gdrs.GDRegressor("sgd").fit(lazy(X), y), ValueError, 'use method="batch"'),
         (lambda: model.partial_fit(lazy(X), y), TypeError, "rows in memory"),
         (lambda: model.predict(lazy(X[:, :2])), ValueError, "X has 2 features"),
-        (lambda: model.predict(table(X, y)[["x2", "x1", "x0"]]), ValueError, "same order"),
+        (lambda: model.predict(table(X, y)[["x2", "x1"]]), ValueError, "lacks the model's column 'x0'"),
     ]:
         with pytest.raises(error, match=message):
             mistake()

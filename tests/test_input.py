@@ -79,20 +79,20 @@ def test_a_column_of_targets_is_read_with_a_warning():
 
 
 @pytest.mark.parametrize("frame", ["pandas", "polars"])
-@pytest.mark.parametrize(("names", "message"), [("bac", "same order"), ("abd", "unseen"), ("ab", "missing:\n- c")])
-def test_a_frame_with_other_columns_is_refused(loss, frame, names, message):
+@pytest.mark.parametrize("names", ["abd", "ab"])
+def test_a_frame_that_lacks_a_column_is_refused(loss, frame, names):
     X, y = raw(40, 3)
     model = estimator(loss, l2=0.1).fit(FRAMES[frame](X), targets(loss, y))
     other = dict.fromkeys(names, X[:, 0])
     for given in (pd.DataFrame(other), pl.DataFrame(other)):
-        with pytest.raises(ValueError, match=message):
+        with pytest.raises(ValueError, match="lacks the model's column 'c'"):
             model.predict(given)
 
 
-def test_a_frame_with_reordered_numbered_columns_is_refused():
+def test_numbered_columns_are_matched_by_their_numbers():
     X, y = raw(40, 3)
-    with pytest.raises(ValueError, match="same order"):
-        GDRegressor().fit(pd.DataFrame(X), y).predict(pd.DataFrame(X)[[2, 1, 0]])
+    model = GDRegressor().fit(pd.DataFrame(X), y)
+    assert np.array_equal(model.predict(pd.DataFrame(X)[[2, 1, 0]]), model.predict(X))
 
 
 def test_a_new_fit_forgets_the_column_names():
@@ -147,8 +147,6 @@ BAD_X = {
     "0 feature": np.zeros((3, 0)),
     "X has 4 rows, but y has 3": np.eye(4),
     "dict at row 0, column 0": [[{}], [1], [2]],
-    r"text at row 0, column 1 \('city'\)": pd.DataFrame({"n": [1, 2, 3], "city": list("xyz")}),
-    "'kind'.* categorical": pd.DataFrame({"kind": pd.Categorical([1, 2, 1])}),
     "missing value at row 1, column 0": pd.DataFrame({"n": pd.array([1, None, 3], "Int64")}),
     "missing value at row 2, column 0": pl.DataFrame({"n": [1, 2, None]}),
     "collect it first": pl.LazyFrame({"n": [1, 2, 3]}),

@@ -92,8 +92,7 @@ def test_parameters_names_and_fitted_attributes_survive(revive):
     for name in ["coef_", "intercept_", "loss_curve_", "gap_", "converged_", "n_samples_seen_", "huber_delta_"]:
         assert_array_equal(getattr(twin, name), getattr(model, name))
     assert list(twin.feature_names_in_) == list(frame)
-    with pytest.raises(ValueError, match="same order"):
-        twin.predict(frame.iloc[:, ::-1])
+    assert_array_equal(twin.predict(frame.iloc[:, ::-1]), model.predict(frame))
 
 
 @pytest.mark.parametrize(
@@ -269,7 +268,7 @@ def test_a_newer_file_asks_for_an_upgrade(path, saved):
 
 
 @posix_only
-@pytest.mark.parametrize(("header_size", "message"), [(1 << 30, "limit"), (None, "do not have the size")])
+@pytest.mark.parametrize(("header_size", "message"), [(1 << 31, "limit"), (None, "do not have the size")])
 def test_a_huge_file_is_refused_before_it_is_read(path, saved, header_size, message):
     header, _ = unpack(saved)
     header["arrays"]["loss_curve"] = 1 << 33

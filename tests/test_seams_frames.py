@@ -68,17 +68,12 @@ def test_the_advice_mends_the_order():
 
 
 @pytest.mark.parametrize("named", [pd.Series, lambda row: collections.namedtuple("Row", row)(**row)])
-def test_a_named_row_must_have_the_columns_in_their_order(named):
-    model, right, wrong = GDRegressor().fit(X, Y), named({"a": 1.0, "b": 10.0}), named({"b": 10.0, "a": 1.0})
-    for mistake in [
-        lambda: model.partial_fit(wrong, -7.0),
-        lambda: model.predict([wrong]),
-        lambda: model.predict([right, wrong]),
-        lambda: GDRegressor().partial_fit(right, -7.0).partial_fit(wrong, -7.0),
-    ]:
-        with pytest.raises(ValueError, match="order"):
-            mistake()
-    assert_allclose(model.partial_fit(right, -7.0).predict([right]), [-7], atol=1e-4)
+def test_a_named_row_is_matched_by_name(named):
+    model, right, turned = GDRegressor().fit(X, Y), named({"a": 1.0, "b": 10.0}), named({"b": 10.0, "a": 1.0})
+    with pytest.raises(ValueError, match="order"):
+        model.predict([right, turned])
+    assert_allclose(model.partial_fit(turned, -7.0).predict([right]), [-7], atol=1e-4)
+    assert_allclose(model.predict([turned]), [-7], atol=1e-4)
     assert model.n_samples_seen_ == 61
 
 
@@ -123,8 +118,7 @@ def test_a_null_in_a_dictionary_column_of_x_or_of_weights_is_missing(value):
     column = pa.chunked_array([pa.array([value, 2 * value, None]).dictionary_encode()])
     with pytest.raises(ValueError, match=r"sample_weight contains .* row 2"):
         GDRegressor().fit(np.eye(3), [1, 2, 3], column)
-    with pytest.raises(ValueError, match=r"X contains .* row 2"):
-        GDRegressor().fit(pa.table({"x": column}), [1, 2, 3])
+    assert list(GDRegressor().fit(pa.table({"x": column}), [1, 2, 3]).coef_names_) == ["x=1", "x=2", "x=(missing)"]
 
 
 def with_any_byte(flags):

@@ -15,7 +15,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
+from sklearn.utils.estimator_checks import check_estimator
 
 from gdrs import GDClassifier, GDRegressor, load
 
@@ -31,7 +31,6 @@ def test_check_estimator_passes(model):
     results = check_estimator(model, on_fail=None)
     assert len(results) > 40
     assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
-    check_dataframe_column_names_consistency(type(model).__name__, model)
 
 
 def test_clone_keeps_the_parameters_and_drops_the_fit():

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gdrs import _rows
+from gdrs import _description, _frames, _rows
 from gdrs._errors import NotFittedError, problem
-from gdrs._fitted import ColumnLabels, Fitted
+from gdrs._fitted import Fitted
 from gdrs._rows import Array, Floats
 
 
@@ -55,8 +55,10 @@ class FittedAttributes:
 
     @property
     def l2_(self) -> Floats:
-        """The ridge penalty in use for each column."""
-        return self._learned().model.l2
+        """The ridge penalty in use for each coefficient."""
+        model = self._learned().model
+        order = None if (schema := model.schema) is None else schema.order()
+        return model.l2 if order is None else model.l2[order]
 
     @property
     def loss_curve_(self) -> list[float]:
@@ -92,18 +94,46 @@ class FittedAttributes:
 
     @property
     def n_features_in_(self) -> int:
-        return self._learned().model.columns
+        """The columns of X. For a table, `coef_` may be longer."""
+        model = self._learned().model
+        schema = model.schema
+        return model.columns if schema is None else len(schema)
 
     @property
     def feature_names_in_(self) -> Array:
-        """The column names of the frame that was fitted."""
-        labels = self._learned().labels
-        if labels is None or not labels.are_names:
-            raise AttributeError("feature_names_in_ exists only after fitting a frame whose column names are text")
-        return np.array(labels.labels, dtype=object)
+        """The names of the table's columns."""
+        schema = self._learned().model.schema
+        if schema is None or schema.origin == "unnamed":
+            raise AttributeError("feature_names_in_ exists only after learning a table whose column names are text")
+        return np.array(schema.names(), dtype=object)
 
     @feature_names_in_.setter
     def feature_names_in_(self, names: Any) -> None:
         if len(names) != self.n_features_in_:
             raise ValueError(f"feature_names_in_ needs {self.n_features_in_} names, not {len(names)}")
-        self._learned().labels = ColumnLabels([str(name) for name in names], are_names=True)
+        model = self._learned().model
+        model.set_schema(_description.renamed(model.schema, [str(name) for name in names]))
+
+    @property
+    def coef_names_(self) -> Array:
+        """What each coefficient stands for, such as `size`, `town=Oslo` or `age missing`."""
+        model = self._learned().model
+        schema = model.schema
+        return np.array(_frames.made_up_names(model.columns) if schema is None else schema.coef_names(), dtype=object)
+
+    @property
+    def table_(self) -> dict[str, Any]:
+        """The `gdrs` command's description of the file that it fitted."""
+        fitted = self._learned()
+        if fitted.table is None:
+            raise AttributeError("table_ exists only in a model that the gdrs command has made")
+        return _description.with_levels(fitted.table, fitted.model.schema)
+
+    @table_.setter
+    def table_(self, table: dict[str, Any]) -> None:
+        self._learned().describe(table)
+
+    def _features(self) -> list[_description.Feature] | None:
+        """None for a model that began with an array."""
+        schema = self._learned().model.schema
+        return None if schema is None else _description.features(schema)

@@ -1,7 +1,7 @@
 """The estimator for class labels."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -45,6 +45,24 @@ class GDClassifier(Estimator):
         factors = _labels.class_factors(self.class_weight, known, fitted.class_totals if fitted else None)
         self._partial_fit(X, y, sample_weight, Encoding(known, factors))
         return self
+
+    def learn_one(self, record: Any, y: Any, weight: float = 1.0, *, classes: Any = None) -> Self:
+        """Learns one record, such as a dict. Unless `fit` came first, the first call lists all `classes`."""
+        fitted = self._fitted
+        number = fitted.numbers.get(y) if fitted is not None and isinstance(y, Hashable) else None
+        if fitted is not None and number is not None and (classes is None or _are_all(classes, fitted.numbers)):
+            factors = _labels.class_factors(self.class_weight, self.classes_, fitted.class_totals)
+            if self._learn_record(fitted, record, number, weight if factors is None else weight * factors[number]):
+                return self
+        return self.partial_fit([record], [y], classes, [weight])
+
+    def predict_one(self, record: Any) -> Any:
+        """The likeliest class of one record, such as a dict."""
+        return self._learned().labels[int(self._apply_one(record, CLASS)[0])]
+
+    def predict_proba_one(self, record: Any) -> dict[Any, float]:
+        """The probability of each class, for one record."""
+        return dict(zip(self._learned().labels, self._apply_one(record, PROBABILITIES), strict=True))
 
     def predict(self, X: Any) -> Any:
         """The likeliest class of each row."""
@@ -91,7 +109,7 @@ class GDClassifier(Estimator):
         elif len(classes) != self._fitted.class_count:
             raise ValueError(f"classes_ needs {self._fitted.class_count} labels, not {len(classes)}")
         else:
-            self._fitted.classes = classes
+            self._fitted.name_classes(classes)
 
     def _start_from(self, coef: Floats) -> None:
         outputs = len(coef) if coef.ndim == 2 else 1
@@ -127,6 +145,14 @@ class GDClassifier(Estimator):
         _labels.check_enough(labels[exists])
         numbers = None if exists.all() else np.maximum(np.cumsum(exists) - 1.0, 0.0)
         return Encoding(labels, factors, half_life, numbers), labels[exists], totals[exists]
+
+
+def _are_all(classes: Any, numbers: dict[Any, int]) -> bool:
+    """Whether `classes` is a flat list of just these labels."""
+    try:
+        return set(classes) == numbers.keys()
+    except TypeError:
+        return False
 
 
 GDClassifier._read_params = parameter_reader(GDClassifier)

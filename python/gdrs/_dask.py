@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from gdrs import _core, _indexes, _partitions, _rows
+from gdrs import _core, _indexes, _partitions, _rows, _schema
 from gdrs._dask_graphs import is_frame
 from gdrs._dask_graphs import is_lazy as is_lazy
-from gdrs._fitted import ColumnLabels
+from gdrs._matching import Options
 from gdrs._params import Checked
-from gdrs._rows import Floats
+from gdrs._rows import Floats, Matrix
 from gdrs._sources import Block, Encoding, Outcome, Summary, later_rows
 
 # How many partitions' sums one task adds.
@@ -30,8 +30,12 @@ def _whole_rows(X: Any) -> Any:
     return _partitions.whole_rows(X)
 
 
+def _no_rows(X: Any) -> Any:
+    return X._meta if is_frame(X) else np.zeros((0, X.shape[1]))
+
+
 class OnWorkers:
-    def __init__(self, X: Any, y: Any, sample_weight: Any, checked: Checked) -> None:
+    def __init__(self, X: Any, y: Any, sample_weight: Any, checked: Checked, options: Options) -> None:
         import dask
 
         if checked.method != "batch":
@@ -43,11 +47,24 @@ class OnWorkers:
         self.dask: Any = dask
         X = _whole_rows(X)
         self.columns: int | None = len(X.columns) if is_frame(X) else X.shape[1]
-        self.labels = ColumnLabels.of(X) if is_frame(X) else None
+        self.schema = _schema.of_matrix(X) if is_frame(X) else None
         self.known_summaries: list[Summary] | None = None
         self.xs, self.ys, self.weights, self.first_rows = _partitions.cut_alike(X, y, sample_weight)
         if any(is_frame(values) or _rows.is_pandas(values) for values in (X, y, sample_weight)):
             self._check_labels(_rows.column_labels(X))
+        if not _schema.is_matrix(X._meta, options):
+            self._encode_tables(_schema.first_table(_no_rows(X), options).origin, options._replace(threads=1))
+
+    def _encode_tables(self, origin: str, options: Options) -> None:
+        """Each partition is surveyed where it is, and then kept as numbers and codes."""
+        delayed = self.dask.delayed
+        shared = itertools.repeat(delayed(_Opaque(options), traverse=False))
+        findings = self.dask.compute(*map(delayed(_survey), shared, self.xs, self.weights, self.first_rows))
+        encoder = _schema.Surveyor(origin, options, (each.value for each in findings)).finish()
+        assert encoder.schema is not None
+        self.schema, self.columns = encoder.schema, encoder.schema.width
+        shared = itertools.repeat(delayed(_Opaque(encoder), traverse=False))
+        self.xs = list(self.dask.persist(*map(delayed(_encode_table), shared, self.xs, self.first_rows)))
 
     def _check_labels(self, columns: list[Any] | None) -> None:
         declared = itertools.repeat(self.dask.delayed(_Opaque(columns), traverse=False))
@@ -118,6 +135,18 @@ def _numbered_from(first_row: int) -> Iterator[None]:
         raise
 
 
+def _survey(options: _Opaque, x: Any, weights: Any, first_row: int) -> _Opaque:
+    with _numbered_from(first_row):
+        table = _schema.first_table(x, options.value)
+        return _Opaque(_schema.Findings.of(table, _rows.weights(weights, table.rows), 1))
+
+
+def _encode_table(encoder: _Opaque, x: Any, first_row: int) -> Matrix:
+    with _numbered_from(first_row):
+        matrix: Matrix = encoder.value.read(x)
+    return matrix
+
+
 def _without_x(y: Any, weights: Any) -> Block:
     return Block(np.zeros((0, 0)), _rows.targets(y, len(y)), _rows.weights(weights, len(y)))
 
@@ -136,7 +165,7 @@ def _encode(y: Any, weights: Any, first_row: int, encoding: _Opaque, later: int)
 def _answer(request: _Opaque, x: Any, encoded: tuple[Floats, Floats | None], first_row: int) -> bytes:
     targets, weights = encoded
     with _numbered_from(first_row):
-        rows = _rows.matrix(x), _rows.floats(targets, "y"), _rows.weights(weights, len(targets))
+        rows = _schema.by_position(x), _rows.floats(targets, "y"), _rows.weights(weights, len(targets))
     # One thread, because Dask runs a task on each core already.
     return _core.answer(request.value, rows, first_row, 1)
 
@@ -148,10 +177,8 @@ def _add(tag: int, *answers: bytes) -> bytes:
 def apply(estimator: Any, method: str, X: Any) -> Any:
     """A lazy `getattr(estimator, method)(X)`, by the model as it is now."""
     X = _whole_rows(X)
-    columns = len(X.columns) if is_frame(X) else X.shape[1]
-    estimator._check_columns(estimator._learned(), X if is_frame(X) else None, columns)
     predictor = _Predictor(estimator, method, _rows.column_labels(X))
-    empty = predictor.on_array(np.zeros((0, columns)))
+    empty = predictor.on_array(_no_rows(X))
     if is_frame(X):
         return X.map_partitions(predictor.on_frame, meta=predictor.labelled(empty, X._meta.index))
     if empty.ndim == 1:

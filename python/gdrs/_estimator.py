@@ -5,19 +5,21 @@ import dataclasses
 import functools
 import operator
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from gdrs import _core, _dask, _model_file, _params, _progress, _rows
+from gdrs import _core, _dask, _frames, _matching, _model_file, _params, _progress, _rows, _schema
 from gdrs._attributes import FittedAttributes
 from gdrs._errors import ConvergenceWarning, warn
-from gdrs._fitted import ColumnLabels, Fitted, Stream
+from gdrs._fitted import Fitted, Stream
+from gdrs._matching import Options
 from gdrs._progress import Callback
-from gdrs._rows import Array, Floats
+from gdrs._rows import Array, Floats, Matrix
 from gdrs._sklearn import SklearnProtocol
 from gdrs._sources import Block, Encoding, InBlocks, InMemory, Source, scored_rows
+from gdrs._table import Table
 
 # What `_core.Model.predict` can return.
 MARGINS, CLASS, PROBABILITIES, LOG_PROBABILITIES = range(4)
@@ -38,6 +40,8 @@ class Estimator(SklearnProtocol, FittedAttributes):
     fit_intercept: bool = True
     shuffle: bool = True
     half_life: float | None = None
+    categorical: Sequence[str | int] | None = None
+    missing: Literal["error", "learn"] = "error"
     random_state: Any = 0
     n_jobs: int | None = None
     verbose: bool = False
@@ -57,13 +61,15 @@ class Estimator(SklearnProtocol, FittedAttributes):
     ) -> Self:
         """Learns from scratch. After any error, or Ctrl-C, the model is as it was.
 
-        `X` is an array, a list of rows, a pandas or polars frame, a SciPy sparse matrix, or a Dask array or frame. A
+        `X` is a table (a pandas, polars or Dask frame, an Arrow stream or a list of dicts), whose text, dates and
+        gaps are taken as they are; or an array, a list of rows, a SciPy sparse matrix or a Dask array. A
         `sample_weight` of 2 is the same as repeating the row, and 0 as dropping it. The descent starts from zero, or
         from `coef_init` and `intercept_init`. `callback` gets an `EpochState` after each epoch, and can return True
         to stop.
         """
         checked = self._checked()
-        source = _dask.OnWorkers(X, y, sample_weight, checked) if _dask.is_lazy(X) else InMemory(X, y, sample_weight)
+        rows, options = (X, y, sample_weight), self._options()
+        source = _dask.OnWorkers(*rows, checked, options) if _dask.is_lazy(X) else InMemory(*rows, options)
         return self._fit(source, checked, callback, coef_init, intercept_init)
 
     def fit_blocks(self, open_blocks: Callable[[], Iterable[Any]], *, callback: Callback | None = None) -> Self:
@@ -71,12 +77,13 @@ class Estimator(SklearnProtocol, FittedAttributes):
 
         `open_blocks()` is called for each pass, and yields the same rows each time, as `(X, y)` or `(X, y, weights)`.
         """
-        return self._fit(InBlocks(open_blocks), self._checked(), callback)
+        return self._fit(InBlocks(open_blocks, self._options()), self._checked(), callback)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, for `gdrs.load`. If writing fails or is killed, a file already at `path` stays whole."""
-        values, arrays = self._learned().export()
-        _model_file.write(path, _model_file.Contents(self._own_params(), values, arrays, vars(self).get("table_")))
+        fitted = self._learned()
+        params = self._own_params() | {"categorical": list(self._options().categorical) or None}
+        _model_file.write(path, _model_file.Contents(params, *fitted.export(), fitted.table))
 
     def __copy__(self) -> Self:
         """A shallow copy would learn whatever the original does."""
@@ -91,6 +98,10 @@ class Estimator(SklearnProtocol, FittedAttributes):
             except TypeError:  # A parameter such as a dict cannot be a key.
                 pass
         return _params.check(self._own_params())
+
+    def _options(self, fitted: Fitted | None = None) -> Options:
+        options = Options.of(self.categorical, self.missing, _params.threads(self.n_jobs))
+        return options._replace(markers=fitted.markers) if fitted and fitted.markers else options
 
     def _start_blank(self, columns: int, classes: Array | None) -> None:
         checked = self._checked()
@@ -116,66 +127,115 @@ class Estimator(SklearnProtocol, FittedAttributes):
         start = None
         if source.columns and not (coef_init is None and intercept_init is None):
             start = _start(coef_init, intercept_init, source.columns, class_count, checked.fit_intercept)
-        model, ending = source.fit(encoding, _settings(checked, class_count), start, observer)
+        try:
+            model, ending = source.fit(encoding, _settings(checked, class_count), start, observer)
+        except ValueError as error:
+            _schema.name_the_column(error, source.schema)
+            raise
+        if source.schema is not None:
+            model.set_schema(source.schema)
         if ending not in ("converged", "requested") and (verdict := model.verdict):
             warn(ConvergenceWarning, _progress.shortfall(checked, ending, len(model.loss_curve), verdict[0]))
-        self._fitted = Fitted(model, checked.fit_intercept, source.labels, classes, class_totals)
-        vars(self).pop("table_", None)
+        self._fitted = Fitted(model, checked.fit_intercept, classes, class_totals)
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, encoding: Encoding) -> None:
         if _dask.is_lazy(X):
             raise TypeError("partial_fit takes rows in memory: call fit, or compute the Dask collection piece by piece")
-        fitted = self._fitted
         if np.isscalar(y):
-            X, y = [X] if np.ndim(X) == 1 else X, [y]
-        block = Block.read(X, y, sample_weight, columns=fitted.model.columns if fitted else None)
-        rows = encoding.apply(block)
-        if fitted is None:
-            settings = self._stream(None, None if encoding.classes is None else len(encoding.classes)).settings
-            model = _core.Model(block.x.shape[1], settings)
-            model.learn(*rows, settings)
-            first = Fitted(model, bool(self.fit_intercept), ColumnLabels.of(X), encoding.classes)
-            if model.rows_seen == 0 or vars(self).setdefault("_fitted", first) is first:
-                return
-            # Another thread's first call has come in between, so these rows join its model.
-            fitted = self._learned()
+            X, y = [X] if isinstance(X, Mapping) or (not _frames.is_table(X) and np.ndim(X) == 1) else X, [y]
+        if self._fitted is None and self._begin_stream(X, y, sample_weight, encoding):
+            return
+        fitted = self._learned()
         if encoding.classes is not fitted.classes and not np.array_equal(
             np.asarray(encoding.classes), np.asarray(fitted.classes)
         ):
             raise ValueError(f"classes={encoding.classes} is not the same as the model's, {fitted.classes}")
-        if fitted.stream is None or fitted.stream.params != self._read_params(self):
-            fitted.stream = self._stream(fitted, fitted.class_count)
-        self._check_columns(fitted, X, block.x.shape[1])
-        fitted.model.learn(*rows, fitted.stream.settings)
+        settings, options = self._current_stream(fitted).settings, self._options(fitted)
+        block = Block.read(X, y, sample_weight, read_x=lambda X: self._later(fitted, X, options, learning=True))
+        rows = encoding.apply(block)
+        if isinstance(block.x, Table):
+            survey = _schema.survey_later(block.x, block.weights, fitted.model, options)
+            _core.learn_table(fitted.model, rows, survey, options.learns_gaps, settings)
+            return
+        try:
+            if not fitted.model.learn(*rows, settings):
+                raise self._wrong_width(fitted, block.x)
+        except ValueError as error:
+            _schema.name_the_column(error, fitted.model.schema)
+            raise
+
+    def _begin_stream(self, X: Any, y: Any, sample_weight: Any, encoding: Encoding) -> bool:
+        """False if another thread's first call has come in between, so that these rows must join its model."""
+        block, schema = Block.first(X, y, sample_weight, self._options())
+        settings = self._stream(None, None if encoding.classes is None else len(encoding.classes)).settings
+        model = _core.Model(block.x.shape[1], settings)
+        try:
+            model.learn(*encoding.apply(block), settings)
+        except ValueError as error:
+            _schema.name_the_column(error, schema)
+            raise
+        if schema is not None:
+            model.set_schema(schema)
+        first = Fitted(model, bool(self.fit_intercept), encoding.classes)
+        return model.rows_seen == 0 or vars(self).setdefault("_fitted", first) is first
+
+    def _learn_record(self, fitted: Fitted, record: Any, target: Any, weight: Any) -> bool:
+        """False, with nothing learned, for a record that has to go to `partial_fit`."""
+        _, settings, reading = self._current_stream(fitted)
+        return _core.learn_record(fitted.model, record, (target, weight), reading, settings)
+
+    def _current_stream(self, fitted: Fitted) -> Stream:
+        stream = fitted.stream
+        if stream is None or not _are_same(stream.params, self._read_params(self)):
+            stream = fitted.stream = self._stream(fitted, fitted.class_count)
+        return stream
 
     def _stream(self, fitted: Fitted | None, class_count: int | None) -> Stream:
-        params, checked = self._read_params(self), self._checked()
+        params, checked, options = self._read_params(self), self._checked(), self._options(fitted)
         _params.check_for_stream(checked)
         if fitted and fitted.fit_intercept != checked.fit_intercept:
             raise ValueError("fit_intercept cannot change once a model has learned rows: set it back, or call fit")
-        return Stream(params, _settings(checked, class_count))
+        return Stream(params, _settings(checked, class_count), (options.learns_gaps, options.markers, options.keys))
 
-    def _check_columns(self, fitted: Fitted, X: Any, columns: int) -> None:
-        if fitted.labels:
-            fitted.labels.check(X)
-        if columns != fitted.model.columns:
-            expected = fitted.model.columns
-            raise ValueError(
-                f"X has {columns} features, but {type(self).__name__} is expecting {expected} features as input"
-            )
+    def _later(self, fitted: Fitted, X: Any, options: Options, *, learning: bool) -> Matrix | Table:
+        schema = fitted.model.schema
+        if schema is None:
+            return _schema.by_position(X, fitted.model.columns)
+        return _matching.read(X, schema, options, learning=learning)
+
+    def _wrong_width(self, fitted: Fitted, x: Matrix) -> ValueError:
+        features, columns = self.n_features_in_, fitted.model.columns
+        encoded = "" if features == columns else f", or {columns} columns that are encoded like coef_"
+        return ValueError(
+            f"X has {x.shape[1]} features, but {type(self).__name__} is expecting {features} features as input{encoded}"
+        )
 
     def _apply(self, fitted: Fitted, X: Any, output: int) -> Floats:
         """The model's flat output for rows in memory."""
-        threads = None if self.n_jobs is None else _params.threads(self.n_jobs)
-        # A plain array of the right width needs nothing from Python.
-        result = fitted.model.predict(X if type(X) is np.ndarray else _rows.as_is(X), output, threads)
+        model, threads = fitted.model, None if self.n_jobs is None else _params.threads(self.n_jobs)
+        try:
+            # A plain array of the right width needs nothing from Python.
+            if self.missing == "error" and model.takes_arrays:
+                result = model.predict(X if type(X) is np.ndarray else _rows.as_is(X), output, threads)
+                if result is not None:
+                    return result
+            options = self._options(fitted)
+            x = self._later(fitted, X, options, learning=False)
+            if isinstance(x, Table):
+                return _core.predict_table(model, x, options.learns_gaps, output, threads)
+            result = model.predict(x, output, threads)
+        except ValueError as error:
+            _schema.name_the_column(error, model.schema)
+            raise
         if result is None:
-            x = _rows.matrix(X, fitted.model.columns)
-            self._check_columns(fitted, X, x.shape[1])
-            result = fitted.model.predict(x, output, threads)
-            assert result is not None
+            raise self._wrong_width(fitted, x)
         return result
+
+    def _apply_one(self, record: Any, output: int) -> list[float]:
+        fitted = self._fitted or self._learned()
+        result = _core.predict_record(fitted.model, record, self.missing == "learn", fitted.markers, output)
+        return self._apply(fitted, [record], output).tolist() if result is None else result
 
     def _for_scoring(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Floats]:
         """The predictions, the targets, and weights that add up to one."""
@@ -195,6 +255,13 @@ _settings = functools.lru_cache(maxsize=32)(_core.Settings)
 @functools.lru_cache(maxsize=32, typed=True)
 def _checked_once(cls: type[Estimator], *params: Any) -> _params.Checked:
     return _params.check(dict(zip((field.name for field in dataclasses.fields(cls)), params, strict=False)))
+
+
+def _are_same(params: tuple[Any, ...], others: tuple[Any, ...]) -> bool:
+    try:
+        return params == others
+    except ValueError:  # One array has been replaced by another.
+        return False
 
 
 def parameter_reader(cls: type[Estimator]) -> "operator.attrgetter[tuple[Any, ...]]":

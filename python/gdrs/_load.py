@@ -18,11 +18,10 @@ def load(path: str | os.PathLike[str]) -> GDRegressor | GDClassifier:
         params, model, arrays, table = _model_file.read(path)
         estimator = (GDRegressor if model["classes"] is None else GDClassifier)(**params)
         estimator._checked()
-        estimator._fitted = Fitted.restore(model, arrays)
+        estimator._options()
+        estimator._fitted = Fitted.restore(model, arrays, table)
     except _model_file.MALFORMED as error:
         raise ValueError(f"cannot load {path!r}: it is damaged: its header is malformed ({error!r:.200})") from None
     except ValueError as error:
         raise ValueError(f"cannot load {path!r}: {error}") from None
-    if table is not None:
-        vars(estimator)["table_"] = table
     return estimator

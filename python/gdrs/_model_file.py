@@ -20,7 +20,8 @@ VERSION = 2
 # The magic, the version, and the bytes in the header and in the arrays.
 _PREFIX = struct.Struct("<8sIIQ")
 _CHECKSUM = struct.Struct("<I")
-_LARGEST_HEADER = 1 << 26
+_LARGEST_HEADER = 1 << 30
+_MOST_LABEL_CHARACTERS = 1 << 26
 
 _MODEL_FIELDS: dict[str, Any] = {
     "learner": str,
@@ -29,8 +30,7 @@ _MODEL_FIELDS: dict[str, Any] = {
     "loss": str,
     "loss_parameters": dict,
     "l2": float | NoneType,
-    "column_labels": list | NoneType,
-    "labels_are_names": bool,
+    "schema": dict | NoneType,
     "classes": dict | NoneType,
     "gap": float | NoneType,
     "converged": bool | NoneType,
@@ -90,7 +90,7 @@ def read(path: str | os.PathLike[str]) -> Contents:
     params = {name: _param_from_json(value) for name, value in header["params"].items()}
     arrays = _checked_arrays(body, lengths)
     if version == 1:
-        _model_file_v1.migrate(params, model, arrays)
+        _model_file_v1.migrate(params, model, arrays, header["table"])
     _check_model(model)
     model["classes"] = _classes_from_json(model["classes"])
     return Contents(params, model, arrays, header["table"])
@@ -120,8 +120,6 @@ def _check_model(model: dict[str, Any]) -> None:
     for name, kind in _MODEL_FIELDS.items():
         if not isinstance(model[name], kind):
             raise ValueError(f"it is damaged: its {name} is a {type(model[name]).__name__}")
-    if not all(isinstance(label, str) for label in model["column_labels"] or []):
-        raise ValueError("it is damaged: a column label is not text")
 
 
 def _checked_arrays(body: bytes, lengths: dict[str, int]) -> dict[str, Floats]:
@@ -187,7 +185,7 @@ def _classes_from_json(classes: dict[str, Any] | None) -> Array | None:
     dtype, labels = classes["dtype"], [_label(label) for label in classes["labels"]]
     if dtype not in ("U", "S", "O") and np.dtype(dtype).kind not in "biufmM":
         raise ValueError(f"it is damaged: its classes have the type {dtype!r}")
-    if len(labels) * max(len(str(label)) for label in labels) > _LARGEST_HEADER:
+    if len(labels) * max(len(str(label)) for label in labels) > _MOST_LABEL_CHARACTERS:
         raise ValueError("its class labels are too long")
     array = np.array([str(label).encode("latin-1") for label in labels] if dtype == "S" else labels, dtype)
     if not (array[:-1] < array[1:]).all():

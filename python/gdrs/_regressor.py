@@ -48,6 +48,10 @@ class GDRegressor(Estimator):
         Whether "sgd" and "minibatch" visit the rows in a new order each epoch.
     half_life : float or None
         The number of later rows after which a row counts half.
+    categorical : list of names or positions, or None
+        More columns to take as categories. Text and categorical types are categories anyway.
+    missing : "error" or "learn"
+        What a gap among numbers is. "learn" gives it the column's mean, and a coefficient of its own.
     random_state : int, None or a NumPy generator
         The seed of the shuffles.
     n_jobs : int or None
@@ -66,12 +70,24 @@ class GDRegressor(Estimator):
         # Plain arrays under unchanged parameters need nothing from Python.
         if not (
             fitted is not None
-            and (stream := fitted.stream) is not None
-            and stream.params == self._read_params(self)
+            and self.missing == "error"
+            and fitted.model.takes_arrays
+            and (stream := self._current_stream(fitted))
             and fitted.model.learn(X if type(X) is np.ndarray else _rows.as_is(X), y, sample_weight, stream.settings)
         ):
             self._partial_fit(X, y, sample_weight, _AS_THEY_ARE)
         return self
+
+    def learn_one(self, record: Any, y: Any, weight: float = 1.0) -> Self:
+        """Learns one record, such as a dict. A new level gets a coefficient, and after records so does a new key."""
+        fitted = self._fitted
+        if fitted is None or not self._learn_record(fitted, record, y, weight):
+            self._partial_fit([record], [y], [weight], _AS_THEY_ARE)
+        return self
+
+    def predict_one(self, record: Any) -> float:
+        """`h(x)` for one record, such as a dict."""
+        return self._apply_one(record, MARGINS)[0]
 
     def predict(self, X: Any) -> Any:
         """`h(x)` for each row, as a float64 array. A Dask collection gives a lazy one."""

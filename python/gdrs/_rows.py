@@ -5,7 +5,6 @@ left for the core, which meets them during its first pass.
 """
 
 import sys
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,24 +30,37 @@ class Columns(NamedTuple):
     shape: tuple[int, int]
 
 
-Matrix = Array | Csr | Columns
+class Coded(NamedTuple):
+    """A table whose columns a schema has numbered."""
+
+    # The values, their column, what a gap is read as, and the column that marks it.
+    numbers: list[tuple[Any, ...]]
+    # The codes, and the column of each code and last of a null.
+    categories: list[tuple[Array, Array]]
+    # The first column of each category, and the one after its last.
+    ranges: list[tuple[int, int]]
+    shape: tuple[int, int]
+
+
+Matrix = Array | Csr | Columns | Coded
 Rows = tuple[Matrix, Floats, Floats | None]
 
 
 def matrix(X: Any, columns_if_empty: int | None = None) -> Matrix:
-    if isinstance(X, Csr):
+    """For numbers alone: an array, a sparse matrix, or a frame that `_frames.holds_only_numbers`."""
+    if isinstance(X, Csr | Columns | Coded):
         return X
     if _sparse.is_sparse(X):
         _check_dimensions(X.shape)
-        _check_width(X.shape)
+        check_width(X.shape)
         return _readable_csr(_sparse.of_array(X))
     if _is_frame(X):
         x = _frame(X)
-    elif _sparse.is_sparse(_first_row(X)):
+    elif _sparse.is_sparse(first_row(X)):
         x = _readable_csr(_sparse.of_rows(X))
     else:
-        x = _dense(X, columns_if_empty)
-    _check_width(x.shape)
+        x = readable(_numbers(two_dimensional(X, columns_if_empty), "X"))
+    check_width(x.shape)
     return x
 
 
@@ -59,7 +71,7 @@ def _check_dimensions(shape: tuple[int, ...], is_series: bool = False) -> None:
         raise ValueError(f"X must be 2-dimensional, but its shape is {shape}.{advice * (len(shape) == 1)}")
 
 
-def _check_width(shape: tuple[int, ...]) -> None:
+def check_width(shape: tuple[int, ...]) -> None:
     if shape[1] == 0:
         raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
     if shape[1] > MOST_COLUMNS:
@@ -74,7 +86,7 @@ def is_pandas(values: Any) -> bool:
     return hasattr(type(values), "iat")
 
 
-def _first_row(X: Any) -> Any:
+def first_row(X: Any) -> Any:
     """Of a list of rows."""
     return X[0] if type(X) in (list, tuple) and X else None
 
@@ -85,10 +97,10 @@ def as_is(X: Any) -> Any:
 
 
 def column_labels(X: Any) -> list[Any] | None:
-    """The column labels of a data frame, an Arrow table or a list of named rows."""
+    """The column labels of a data frame or a list of named rows."""
     if not _is_frame(X):
-        return _names_in_row(_first_row(X))
-    labels = X.column_names if hasattr(type(X), "column_names") else X.columns
+        return _names_in_row(first_row(X))
+    labels = X.columns
     return list(labels.tolist() if hasattr(labels, "tolist") else labels)
 
 
@@ -101,7 +113,7 @@ def _names_in_row(row: Any) -> list[Any] | None:
 
 
 def _check_named_alike(rows: Any) -> None:
-    if (names := _names_in_row(_first_row(rows))) is None:
+    if (names := _names_in_row(first_row(rows))) is None:
         return
     for number, row in enumerate(rows):
         if _names_in_row(row) not in (names, None):
@@ -161,16 +173,16 @@ def _one_for_each_row(array: Array, name: str, rows: int) -> Array:
     return array
 
 
-def _dense(X: Any, columns_if_empty: int | None) -> Array:
+def two_dimensional(X: Any, columns_if_empty: int | None = None) -> Array:
     array = plain(X, "X")
     if array.shape == (0,):
         array = array.reshape(0, columns_if_empty or 1)
     _check_dimensions(array.shape, is_pandas(X))
     _check_named_alike(X)
-    return _readable(_numbers(array, "X"))
+    return array
 
 
-def _readable(array: Array) -> Array:
+def readable(array: Array) -> Array:
     if _core.reads_in_place(array):
         return array
     narrowest = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
@@ -219,17 +231,20 @@ def _place(array: Array, flat_index: int) -> str:
     return " at " + ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
 
 
-def _numbers(array: Array, name: str, place: Callable[[Array, int], str] = _place) -> Array:
+def _numbers(
+    array: Array,
+    name: str,
+) -> Array:
     """Refuses all that is not a real number. Text is refused even if it spells one."""
     if array.dtype.kind in _NUMERIC:
         return array
     if array.size == 0:
         return np.zeros(array.shape)
     if array.dtype.kind == "c":
-        where = place(array, int(np.argmax(array.imag != 0)))
+        where = _place(array, int(np.argmax(array.imag != 0)))
         raise ValueError(f"Complex data not supported: {name} contains a complex number{where}")
     if array.dtype.kind in "mM":
-        raise TypeError(f"{name} contains dates or times{place(array, 0)}: convert them to numbers, such as seconds")
+        raise TypeError(f"{name} contains dates or times{_place(array, 0)}: convert them to numbers, such as seconds")
     never = str | bytes | complex | np.complexfloating | np.datetime64 | np.timedelta64 | np.void
     if array.dtype.kind == "O" and not any(issubclass(kind, never) for kind in set(map(type, array.flat))):
         try:
@@ -239,52 +254,45 @@ def _numbers(array: Array, name: str, place: Callable[[Array, int], str] = _plac
     for at, value in enumerate(array.flat):
         if isinstance(value, never):
             what = "text" if isinstance(value, str | bytes) else f"a {type(value).__name__}"
-            raise ValueError(f"{name} contains {what}{place(array, at)}, not a real number: {str(value)[:40]!r}")
+            raise ValueError(f"{name} contains {what}{_place(array, at)}, not a real number: {str(value)[:40]!r}")
         if value is None or type(value).__name__ in ("NAType", "NaTType"):
-            raise ValueError(f"{name} contains NaN or a missing value{place(array, at)}")
+            raise ValueError(f"{name} contains NaN or a missing value{_place(array, at)}")
         try:
             float(value)
         except (TypeError, ValueError, OverflowError) as error:
-            raise TypeError(f"{name} contains a {type(value).__name__}{place(array, at)}: {error}") from None
+            raise TypeError(f"{name} contains a {type(value).__name__}{_place(array, at)}: {error}") from None
     raise TypeError(f"{name} must hold numbers, but has dtype {array.dtype}")
 
 
 def _frame(frame: Any) -> Matrix:
-    if not hasattr(type(frame), "shape"):
-        raise TypeError(f"X is a {type(frame).__name__}, whose rows are not in memory: collect it first")
-    is_polars = hasattr(type(frame), "get_columns")
-    shape = (int(frame.shape[0]), int(frame.shape[1]))
-    dtypes = set(frame.dtypes) if is_pandas(frame) or is_polars else set()
+    shape, dtypes = (int(frame.shape[0]), int(frame.shape[1])), set(frame.dtypes)
     is_small = shape[0] < _TALL or shape[0] * shape[1] < _LARGE
-    if is_pandas(frame) and all(isinstance(dtype, np.dtype) and dtype.kind in _NUMERIC for dtype in dtypes):
-        if is_small or (len(dtypes) == 1 and _is_one_array(frame)):
-            return _readable(frame.to_numpy(dtype=None if len(dtypes) == 1 else np.float64))
-    elif is_polars and is_small and all(dtype.is_float() for dtype in dtypes):
-        return _readable(frame.to_numpy())
-    if is_pandas(frame):
-        columns = [column for _, column in frame.items()]
-    else:
-        columns = frame.get_columns() if is_polars else frame.columns
+    if not is_pandas(frame):
+        return readable(frame.to_numpy()) if is_small else Columns([readable(each.to_numpy()) for each in frame], shape)
+    are_plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)
+    if are_plain and (is_small or (len(dtypes) == 1 and _is_one_array(frame))):
+        return readable(frame.to_numpy(dtype=None if len(dtypes) == 1 else np.float64))
+    columns = [column for _, column in frame.items()]
     labels = column_labels(frame) or []
-    if any(map(_leaves_out_zeros, dtypes)) and _stored_cells(columns) <= _DENSE_SHARE * shape[0] * shape[1]:
+    if any(map(leaves_out_zeros, dtypes)) and _stored_cells(columns) <= _DENSE_SHARE * shape[0] * shape[1]:
         entries = [_entries(column, j, labels[j]) for j, column in enumerate(columns)]
         return _readable_csr(_sparse.of_columns(entries, shape[0]))
     return Columns([_column(column, j, labels[j]) for j, column in enumerate(columns)], shape)
 
 
-def _leaves_out_zeros(dtype: Any) -> bool:
+def leaves_out_zeros(dtype: Any) -> bool:
     """Whether this is the type of a sparse pandas column of numbers, in which an absent value is a zero."""
     fill = getattr(dtype, "fill_value", None)
     return isinstance(fill, int | float | np.number | np.bool_) and bool(fill == 0) and dtype.kind in _NUMERIC
 
 
 def _stored_cells(columns: list[Any]) -> int:
-    return sum(column.array.npoints if _leaves_out_zeros(column.dtype) else len(column) for column in columns)
+    return sum(column.array.npoints if leaves_out_zeros(column.dtype) else len(column) for column in columns)
 
 
 def _entries(column: Any, position: int, label: object) -> tuple[Array, Array]:
     """The rows in which a pandas column may be other than zero, and its values there."""
-    if _leaves_out_zeros(column.dtype):
+    if leaves_out_zeros(column.dtype):
         return column.array.sp_index.to_int_index().indices, column.array.sp_values
     values = _column(column, position, label)
     rows = np.flatnonzero(values)
@@ -299,27 +307,21 @@ def _is_one_array(frame: Any) -> bool:
 
 
 def _column(column: Any, position: int, label: object) -> Array:
-    where = f"column {position} ({label!r})"
-    dtype = getattr(column, "dtype", None)
-    if getattr(dtype, "name", None) == "category":
-        raise TypeError(f"{where} of X is categorical: encode it first, with pandas.get_dummies for example")
+    where, dtype = f"column {position} ({label!r})", column.dtype
     # Found here, before the rest of a sparse frame has been made dense.
     if hasattr(dtype, "fill_value") and column.hasnans:
         raise ValueError(
             f"X contains NaN or a missing value at row {np.argmax(np.asarray(column.isna()))}, {where}, whose type is "
             f"{dtype}. If absent values are zeros, use X.fillna(0)"
         )
-    is_nullable = not isinstance(dtype, np.dtype) and getattr(dtype, "kind", "O") in _NUMERIC
-    array = column.to_numpy(dtype=np.float64, na_value=np.nan) if is_nullable else np.asarray(_decoded(column))
-    if array.ndim != 1:
-        raise TypeError(f"{where} of X holds several values in each row: give each a column of its own")
-    return _readable(_numbers(array, "X", lambda _, row: f" at row {row}, {where}"))
+    is_nullable = not isinstance(dtype, np.dtype)
+    return readable(column.to_numpy(dtype=np.float64, na_value=np.nan) if is_nullable else column.to_numpy())
 
 
 def _readable_csr(csr: Csr) -> Csr:
     if csr.data.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: X is a sparse matrix of {csr.data.dtype}")
-    return Csr(_readable(_numbers(csr.data, "X")), _indices(csr.indices), _indices(csr.indptr), csr.shape)
+    return Csr(readable(_numbers(csr.data, "X")), _indices(csr.indices), _indices(csr.indptr), csr.shape)
 
 
 def _indices(array: Array) -> Array:

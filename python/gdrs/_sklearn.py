@@ -76,7 +76,7 @@ class SklearnProtocol:
             target_tags=TargetTags(required=True),
             classifier_tags=ClassifierTags() if is_classifier else None,
             regressor_tags=None if is_classifier else RegressorTags(),
-            input_tags=InputTags(sparse=True),
+            input_tags=InputTags(sparse=True, allow_nan=getattr(self, "missing", None) == "learn"),
         )
 
     def get_metadata_routing(self) -> Any:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gdrs import _core, _indexes, _labels, _partitions, _rows
+from gdrs import _core, _frames, _indexes, _labels, _partitions, _rows, _schema
 from gdrs._dask_graphs import is_lazy
-from gdrs._fitted import ColumnLabels
+from gdrs._matching import Options
 from gdrs._rows import Array, Floats, Matrix, Rows
+from gdrs._table import Table
 
 Outcome = tuple[_core.Model, str]
 
@@ -23,19 +24,30 @@ class Summary(NamedTuple):
 
 
 class Block(NamedTuple):
-    x: Matrix
+    x: Matrix | Table
     y: Array
     weights: Floats | None
 
     @classmethod
-    def read(cls, X: Any, y: Any, sample_weight: Any = None, *, columns: int | None = None) -> "Block":
-        if sample_weight is None and type(X) is np.ndarray and _core.is_block(X, y):
-            return cls(X, y, None)
+    def read(cls, X: Any, y: Any, sample_weight: Any = None, *, read_x: Callable[[Any], Matrix | Table]) -> "Block":
         X, y, sample_weight = _partitions.computed(X, y, sample_weight)
-        x = _rows.matrix(X, columns)
+        x = read_x(X)
         block = cls(x, _rows.targets(y, x.shape[0]), _rows.weights(sample_weight, x.shape[0]))
         _indexes.check(X, y, sample_weight)
         return block
+
+    @classmethod
+    def first(cls, X: Any, y: Any, sample_weight: Any, options: Options) -> tuple["Block", _core.Schema | None]:
+        """All the rows that decide a model's schema, as a matrix, and that schema."""
+        if sample_weight is None and type(X) is np.ndarray and options.are_usual and _core.is_block(X, y):
+            return cls(X, y, None), None
+        block = cls.read(X, y, sample_weight, read_x=lambda X: _schema.first(X, options))
+        if not isinstance(block.x, Table):
+            return block, _schema.of_matrix(X)
+        if not (block.x.rows if block.weights is None else block.weights.any()):
+            return block._replace(x=np.zeros((block.x.rows, 1))), None
+        encoder = _schema.of_table(block.x, block.weights, options)
+        return block._replace(x=encoder.encode(block.x)), encoder.schema
 
     def summary(self, with_classes: bool) -> Summary:
         weights = None if self.weights is None else _rows.finite(self.weights, "sample_weight", signed=False)
@@ -61,6 +73,7 @@ class Encoding(NamedTuple):
     class_numbers: Floats | None = None
 
     def apply(self, block: Block, later_rows: int = 0) -> Rows:
+        x: Any
         x, y, weights = block
         if self.half_life is not None:
             weights = _core.aged_weights(np.ones(len(y)) if weights is None else weights, self.half_life, later_rows)
@@ -76,7 +89,7 @@ class Encoding(NamedTuple):
 class Source(Protocol):
     # For blocks, these two are known only once a block has been read.
     columns: int | None
-    labels: ColumnLabels | None
+    schema: _core.Schema | None
 
     def summaries(self, with_classes: bool) -> list[Summary]: ...
 
@@ -92,10 +105,9 @@ def later_rows(summaries: list[Summary]) -> list[int]:
 
 
 class InMemory:
-    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
-        self.block = Block.read(X, y, sample_weight)
+    def __init__(self, X: Any, y: Any, sample_weight: Any, options: Options) -> None:
+        self.block, self.schema = Block.first(X, y, sample_weight, options)
         self.columns: int | None = self.block.x.shape[1]
-        self.labels = None if self.block.x is X else ColumnLabels.of(X)
         if len(self.block.y) == 0:
             raise ValueError("X has 0 rows, and a fit needs at least 1")
 
@@ -107,16 +119,20 @@ class InMemory:
 
 
 class InBlocks:
-    def __init__(self, open_blocks: Callable[[], Iterable[Any]]) -> None:
+    def __init__(self, open_blocks: Callable[[], Iterable[Any]], options: Options) -> None:
         if not callable(open_blocks):
             raise TypeError(
                 "open_blocks must be a function that yields the blocks anew for each pass, such as "
                 f"lambda: iter(blocks), not a {type(open_blocks).__name__}"
             )
-        self.open_blocks = open_blocks
-        self.labels: ColumnLabels | None = None
+        self.open_blocks, self.options = open_blocks, options
+        self.schema: _core.Schema | None = None
+        # The first block makes one of these. A survey takes a pass of its own, which ends in an encoder.
+        self.surveyor: _schema.Surveyor | None = None
+        self.encoder: _schema.Encoder | None = None
         self.columns: int | None = None
         self.summary: Summary | None = None
+        self.surveyed_rows = 0
         # None once a whole pass has been checked.
         self.drift: _indexes.Drift | None = _indexes.Drift()
 
@@ -158,22 +174,51 @@ class InBlocks:
         if self.drift is not None:
             self.drift.check()
             self.drift = None
+        if self.surveyor is not None:
+            self.summary = self.summary or Summary(self.surveyed_rows, self.surveyor.rows, None)
+            self._encode_by(self.surveyor.finish())
+            yield from self._read(use)
+
+    def _encode_by(self, encoder: _schema.Encoder) -> None:
+        self.surveyor, self.encoder, self.schema = None, encoder, encoder.schema
+        self.columns = self.columns if encoder.schema is None else encoder.schema.width
+
+    def _read_x(self, X: Any) -> Matrix | Table:
+        if isinstance(X, list) and not X:
+            return _rows.matrix(X)
+        if reader := self.encoder or self.surveyor:
+            return reader.read(X)
+        # Even a frame of numbers is looked at, because an empty text column passes for one.
+        return (_schema.first_table if _frames.is_table(X) else _schema.first)(X, self.options)
+
+    def _begin(self, X: Any, x: Matrix | Table) -> None:
+        if not isinstance(x, Table):
+            self.columns = x.shape[1]
+            self._encode_by(_schema.Encoder(_schema.of_matrix(X), self.options))
+        elif _schema.needs_survey(x, self.options):
+            self.surveyor = _schema.Surveyor(x.origin, _schema.by_name(self.options, x))
+        else:
+            self._encode_by(_schema.unsurveyed(x, self.options))
 
     def _use(self, item: Any, number: int, use: Callable[[Block], Any]) -> Any:
         try:
             if not isinstance(item, tuple | list) or len(item) not in (2, 3):
                 raise TypeError(f"a block must be (X, y) or (X, y, weights), not a {type(item).__name__}")
-            block = Block.read(*item)
+            block = Block.read(*item, read_x=self._read_x)
             if len(block.y) == 0:
                 return None
-            if self.columns is None:
-                self.columns, self.labels = block.x.shape[1], ColumnLabels.of(item[0])
-            if block.x.shape[1] != self.columns:
-                raise ValueError(f"X has {block.x.shape[1]} columns, but the first block has {self.columns}")
-            if self.labels:
-                self.labels.check(item[0])
             if self.drift is not None:
                 self.drift.add(_indexes.Drift.of(*item))
+            if not (self.encoder or self.surveyor):
+                self._begin(item[0], block.x)
+            if isinstance(block.x, Table):
+                if self.surveyor:
+                    self.surveyed_rows += len(block.y)
+                    return self.surveyor.add(_schema.Findings.of(block.x, block.weights, self.options.threads))
+                assert self.encoder
+                block = block._replace(x=self.encoder.encode(block.x))
+            if block.x.shape[1] != self.columns:
+                raise ValueError(f"X has {block.x.shape[1]} columns, but the first block has {self.columns}")
             return use(block)
         except (TypeError, ValueError) as error:
             error.args = (f"in block {number}: {error}",)

@@ -2,17 +2,19 @@
 
 mod predict;
 mod state;
+mod tables;
 
 use std::sync::Arc;
 
 pub use predict::{Output, predict};
 pub use state::{Kind, Saved};
+pub use tables::Rows;
 
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
 use crate::base::theta::{Theta, check_model_size};
 use crate::cost::is_narrow;
-use crate::data::Block;
+use crate::data::{Block, Csr, Indices, Matrix, Storage, Values};
 use crate::dataset::Dataset;
 use crate::objective::Objective;
 use crate::online::{Adaptive, Lesson, Newton, Tally, count_nonzeros, retention};
@@ -23,12 +25,15 @@ use crate::problem::scale::{Nonzeros, unit_free_l2};
 use crate::settings::{FixedRate, Settings};
 use crate::solve::textbook::Rule;
 use crate::solve::{Ending, Fitted, Solution};
+use crate::table::Schema;
 
 #[derive(Clone)]
 pub struct Model {
     pub loss: Loss,
     pub tally: Tally,
     pub report: Report,
+    /// What the columns stand for, unless the model began with an array.
+    pub schema: Option<Arc<Schema>>,
     /// The last in use. `None` is `"auto"`.
     l2: Option<f64>,
     /// What `l2="auto"` needs. Otherwise empty.
@@ -74,7 +79,7 @@ impl Model {
             Kind::Adaptive => Learner::Adaptive(Adaptive::new(outputs, columns)),
         };
         let nonzeros = vec![Nonzeros::default(); if auto_l2 { columns } else { 0 }];
-        Ok(Self { loss, tally: Tally::default(), report: Report::default(), l2, nonzeros, learner })
+        Ok(Self { loss, tally: Tally::default(), report: Report::default(), schema: None, l2, nonzeros, learner })
     }
 
     /// A model that carries on from a fit, with the weight of its rows.
@@ -106,7 +111,7 @@ impl Model {
         };
         let mut nonzeros = if settings.l2.is_none() { data.nonzeros } else { vec![] };
         nonzeros.iter_mut().for_each(|column| column.weight *= weight / remembered_weight);
-        Self { loss, tally, report, l2: settings.l2, nonzeros, learner }
+        Self { loss, tally, report, schema: None, l2: settings.l2, nonzeros, learner }
     }
 
     pub fn theta(&self) -> &Theta {
@@ -169,6 +174,34 @@ impl Model {
             (Learner::Adaptive(adaptive), None) => adaptive.learn(&lesson, &mut self.tally, &mut self.nonzeros),
             (Learner::Textbook(_), None) => unreachable!("refused by check_settings"),
         }
+    }
+
+    /// [`Self::learn`], where `block` is wider than the model by the columns whose coefficients are in `starts`.
+    pub fn learn_wider(&mut self, block: &Block, starts: &[f64], settings: &Settings, team: &Team) -> Result<()> {
+        if !starts.is_empty() {
+            return Err(Error::Invalid("these rows have new levels, gaps or keys: call fit to learn them".into()));
+        }
+        self.learn(block, settings, team)
+    }
+
+    /// [`Self::learn_wider`] for one row, given as its columns and values.
+    pub fn learn_row(
+        &mut self,
+        row: &[(u32, f64)],
+        target: f64,
+        weight: f64,
+        starts: &[f64],
+        settings: &Settings,
+    ) -> Result<()> {
+        let (indices, values): (Vec<i32>, Vec<f64>) = row.iter().map(|&(j, value)| (j as i32, value)).unzip();
+        let (ends, columns) = ([0, row.len() as i32], self.theta().columns() + starts.len() / self.theta().outputs());
+        let csr = Csr { values: Values::F64(&values), indices: Indices::I32(&indices), indptr: Indices::I32(&ends) };
+        let x = Matrix::new(1, columns, Storage::Sparse(csr))?;
+        let mut copy = settings.fixed_rate.map(|_| self.clone());
+        let block = Block::new(&x, std::slice::from_ref(&target), Some(std::slice::from_ref(&weight)))?;
+        copy.as_mut().unwrap_or(self).learn_wider(&block, starts, settings, &Team::alone())?;
+        copy.into_iter().for_each(|copy| *self = copy);
+        Ok(())
     }
 
     fn check_settings(&self, settings: &Settings, loss: Loss) -> Result<()> {

@@ -4,6 +4,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 
+use super::calls;
 use crate::table::{Cell, Kind};
 
 /// `None` for what no column can hold, such as a list.
@@ -35,7 +36,8 @@ fn number_cell(value: f64) -> Cell<'static> {
 
 fn converted(value: &Bound<PyAny>, as_level: bool) -> PyResult<Option<Cell<'static>>> {
     static PLAIN: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let plain = PLAIN.import(value.py(), "gdrs._cells", "plain")?.call1((value, as_level))?;
+    let arguments = (value, as_level).into_pyobject(value.py())?;
+    let plain = calls::call(PLAIN.import(value.py(), "gdrs._cells", "plain")?, &arguments)?;
     Ok(match common(&plain)? {
         Some(cell) => Some(cell.into_owned()),
         None if plain.is(value.py().NotImplemented()) => None,

@@ -10,8 +10,10 @@ mod coded;
 mod columns;
 mod fit;
 mod model;
+mod records;
 mod schema;
 mod settings;
+mod tables;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -35,7 +37,11 @@ mod _core {
     #[pymodule_export]
     use super::fit::{add_answers, aged_weights, answer, fit_blocks, fit_on_workers, fit_rows};
     #[pymodule_export]
+    use super::records::{learn_record, predict_record};
+    #[pymodule_export]
     use super::schema::{Schema, Survey};
+    #[pymodule_export]
+    use super::tables::{learn_table, predict_table};
     #[pymodule_export]
     use super::{model::Model, settings::Settings, settings::cores};
 

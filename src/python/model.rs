@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
 use super::arrays::{Parts, floats, matrix, unconverted, with_block};
+use super::schema::Schema;
 use super::settings::Settings;
 use super::{attached, detached};
 use crate::base::error::Result;
@@ -17,8 +18,12 @@ use crate::base::theta::Theta;
 use crate::cost::BRIEF;
 use crate::data::{Block, Centre, Matrix, Pick, Reading, Scratch, Tile};
 use crate::model::{self, Output, Saved, predict};
+use crate::table::{self, SavedSchema};
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
+
+/// As Python numbers them.
+pub const OUTPUTS: [Output; 4] = [Output::Margins, Output::Class, Output::Probabilities, Output::LogProbabilities];
 
 #[pyclass(frozen, module = "gdrs._core")]
 pub struct Model {
@@ -61,6 +66,10 @@ impl From<model::Model> for Model {
 }
 
 impl Current {
+    fn update<T>(&mut self, work: impl FnOnce(&mut model::Model, &Team) -> Result<T>) -> PyResult<T> {
+        attached(|team| work(Arc::make_mut(&mut self.model), team)).inspect(|_| self.lent = None)
+    }
+
     /// Takes in any edits to the lent arrays. If only some `columns` will be read, edits elsewhere may wait.
     fn take_edits(&mut self, py: Python, columns: Option<&[u32]>) -> PyResult<()> {
         let Self { model, lent: Some([coef, intercepts]), .. } = self else { return Ok(()) };
@@ -70,11 +79,14 @@ impl Current {
         let is_same = |(k, coef): (usize, &[f64])| {
             let (lent, own) = (bytemuck::cast_slice::<_, u64>(coef), bytemuck::cast_slice::<_, u64>(theta.coef(k)));
             theta.intercept(k) == intercepts[k]
-                && columns
-                    .map_or_else(|| lent == own, |columns| columns.iter().all(|&j| lent[j as usize] == own[j as usize]))
+                && match (model.order(), columns) {
+                    (Some(order), _) => lent.iter().zip(order).all(|(&lent, &j)| lent == own[j as usize]),
+                    (None, Some(columns)) => columns.iter().all(|&j| lent[j as usize] == own[j as usize]),
+                    (None, None) => lent == own,
+                }
         };
-        if !coef.chunks_exact(theta.columns()).enumerate().all(is_same) {
-            let edited = Theta::new(coef, intercepts);
+        if !coef.chunks_exact(theta.columns().max(1)).enumerate().all(is_same) {
+            let edited = model.theta_showing(coef, intercepts);
             if !edited.is_finite() {
                 return Err(PyValueError::new_err("coef_ or intercept_ contains NaN or an infinite value"));
             }
@@ -89,6 +101,25 @@ impl Model {
     fn current(&self, py: Python) -> PyResult<MutexGuard<'_, Current>> {
         let mut current = self.lock(py);
         current.take_edits(py, None).map(|()| current)
+    }
+
+    pub fn snapshot(&self, py: Python) -> PyResult<Arc<model::Model>> {
+        Ok(self.current(py)?.model.clone())
+    }
+
+    /// The model with what `read` makes of its schema. Only the `columns` of that need be up to date.
+    pub fn snapshot_for<T>(
+        &self,
+        py: Python,
+        read: impl FnOnce(&model::Model) -> Option<T>,
+        columns: impl FnOnce(&T) -> Option<Vec<u32>>,
+    ) -> PyResult<Option<(Arc<model::Model>, T)>> {
+        let mut current = self.lock(py);
+        let Some(found) = read(&current.model) else { return Ok(None) };
+        if current.lent.is_some() {
+            current.take_edits(py, columns(&found).as_deref())?;
+        }
+        Ok(Some((current.model.clone(), found)))
     }
 
     /// The model to predict `x` by, if it has the columns of `x`. A few sparse rows do not pay for a look at all of them.
@@ -118,37 +149,87 @@ impl Model {
         update()
     }
 
-    fn learn_block(&self, py: Python, block: &Block, settings: &Settings) -> PyResult<()> {
-        let learn_in_place = |current: &mut Current| {
-            attached(|team| Arc::make_mut(&mut current.model).learn(block, &settings.core, team))?;
-            current.lent = None;
-            Ok(())
-        };
+    /// Runs `work` as an update: all of it, or after an error none.
+    pub fn update<T: Send>(
+        &self,
+        py: Python,
+        threads: Option<usize>,
+        effort: impl FnOnce(&model::Model) -> Effort,
+        work: impl FnOnce(&mut model::Model, &Team) -> Result<T> + Send,
+    ) -> PyResult<T> {
         let mut current = self.current(py)?;
-        let is_quick = current.model.learns_quickly(block, &settings.core);
-        if is_quick && current.turns.are_idle() {
-            return learn_in_place(&mut current);
+        let effort = effort(&current.model);
+        if effort == Effort::InPlace && current.turns.are_idle() {
+            return current.update(work);
         }
         drop(current);
         self.in_turn(py, || {
-            if is_quick {
-                return learn_in_place(&mut *self.current(py)?);
+            if effort == Effort::InPlace {
+                return self.current(py)?.update(work);
             }
-            let before = self.current(py)?.model.clone();
-            let learn = |team: &Team| {
+            let before = self.snapshot(py)?;
+            let on_copy = |team: &Team| {
                 let mut copy = model::Model::clone(&before);
-                copy.learn(block, &settings.core, team).map(|()| Arc::new(copy))
+                work(&mut copy, team).map(|result| (Arc::new(copy), result))
             };
-            let is_brief =
-                settings.core.fixed_rate.is_some() && block.x.work() + (before.theta().values().len() as f64) < BRIEF;
-            let after = if is_brief { attached(learn) } else { detached(py, settings.threads, learn) }?;
+            let (after, result) =
+                if effort == Effort::Brief { attached(on_copy) } else { detached(py, threads, on_copy) }?;
             // A Ctrl-C that came since the last checkpoint must find the model as it was.
             py.check_signals()?;
             let mut current = self.lock(py);
             (current.model, current.lent) = (after, None);
-            Ok(())
+            Ok(result)
         })
     }
+
+    fn learn_block(&self, py: Python, block: &Block, settings: &Settings) -> PyResult<()> {
+        let effort = |model: &model::Model| Effort::of(model, block, settings);
+        self.update(py, settings.threads, effort, |model, team| model.learn(block, &settings.core, team))
+    }
+}
+
+/// How an update is made.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// It is quick, and leaves the model whole if it fails.
+    InPlace,
+    /// On a copy, with the GIL held.
+    Brief,
+    Long,
+}
+
+impl Effort {
+    pub fn of(model: &model::Model, block: &Block, settings: &Settings) -> Self {
+        if model.learns_quickly(block, &settings.core) {
+            return Self::InPlace;
+        }
+        let is_brief =
+            settings.core.fixed_rate.is_some() && block.x.work() + (model.theta().values().len() as f64) < BRIEF;
+        if is_brief { Self::Brief } else { Self::Long }
+    }
+}
+
+/// The flat output for `x`.
+pub fn predicted<'py>(
+    py: Python<'py>,
+    x: &Matrix,
+    theta: &Theta,
+    output: u8,
+    threads: Option<usize>,
+) -> PyResult<Vector<'py>> {
+    let output = OUTPUTS[usize::from(output & 3)];
+    let len = x.rows().saturating_mul(output.width(theta.outputs()));
+    if x.work() * (theta.outputs() as f64) < BRIEF {
+        let mut out = vec![0.0; len];
+        attached(|team| predict(x, theta, output, &mut out, team))?;
+        return Ok(PyArray1::from_slice(py, &out));
+    }
+    // NumPy's own allocation gets huge pages, and fails with a `MemoryError`.
+    let out: Vector = py.import("numpy")?.call_method1("empty", (len,))?.cast_into()?;
+    let mut writable = out.readwrite();
+    let values = writable.as_slice_mut()?;
+    detached(py, threads, |team| predict(x, theta, output, values, team))?;
+    Ok(out)
 }
 
 #[pymethods]
@@ -163,21 +244,7 @@ impl Model {
         let (py, parts) = (x.py(), Parts::of(x));
         let Some(x) = matrix(x, &parts).transpose()? else { return Ok(None) };
         let Some(model) = self.model_for(py, &x)? else { return Ok(None) };
-        let theta = model.theta();
-        let output =
-            [Output::Margins, Output::Class, Output::Probabilities, Output::LogProbabilities][usize::from(output & 3)];
-        let len = x.rows().saturating_mul(output.width(theta.outputs()));
-        if x.work() * (theta.outputs() as f64) < BRIEF {
-            let mut out = vec![0.0; len];
-            attached(|team| predict(&x, theta, output, &mut out, team))?;
-            return Ok(Some(PyArray1::from_slice(py, &out)));
-        }
-        // NumPy's own allocation gets huge pages, and fails with a `MemoryError`.
-        let out: Vector = py.import("numpy")?.call_method1("empty", (len,))?.cast_into()?;
-        let mut writable = out.readwrite();
-        let values = writable.as_slice_mut()?;
-        detached(py, threads, |team| predict(&x, theta, output, values, team))?;
-        Ok(Some(out))
+        predicted(py, &x, model.theta(), output, threads).map(Some)
     }
 
     /// `False`, with nothing learned, if the rows have to be converted first, or have other columns than the model.
@@ -208,7 +275,7 @@ impl Model {
             };
             // Allocating Python objects can run any code, so it is not done under the lock.
             let arrays =
-                [model.theta().all_coef(), model.theta().intercepts()].map(|values| values.into_pyarray(py).unbind());
+                [model.shown_coef(), model.theta().intercepts()].map(|values| values.into_pyarray(py).unbind());
             let mut current = self.lock(py);
             if Arc::ptr_eq(&model, &current.model) {
                 current.lent.get_or_insert(arrays);
@@ -224,13 +291,14 @@ impl Model {
             let theta = current.model.theta();
             let coef = coef
                 .as_ref()
-                .map_or(Some(theta.all_coef()), |coef| floats(coef).map(<[f64]>::to_vec))
+                .map_or(Some(current.model.shown_coef()), |coef| floats(coef).map(<[f64]>::to_vec))
                 .ok_or_else(unconverted)?;
             let intercepts = intercepts.unwrap_or_else(|| theta.intercepts());
             if (coef.len(), intercepts.len()) != (theta.outputs() * theta.columns(), theta.outputs()) {
                 return Err(unconverted());
             }
-            Arc::make_mut(&mut current.model).assign(Theta::new(&coef, &intercepts));
+            let theta = current.model.theta_showing(&coef, &intercepts);
+            Arc::make_mut(&mut current.model).assign(theta);
             current.lent = None;
             Ok(())
         })
@@ -239,6 +307,22 @@ impl Model {
     #[getter]
     fn columns(&self, py: Python) -> usize {
         self.lock(py).model.theta().columns()
+    }
+
+    /// The schema as it is now. While it is held, an update has to copy it.
+    #[getter]
+    fn schema(&self, py: Python) -> Option<Schema> {
+        self.lock(py).model.schema.clone().map(Schema)
+    }
+
+    fn set_schema(&self, py: Python, schema: &Schema) -> PyResult<()> {
+        self.update(py, None, |_| Effort::InPlace, |model, _| model.set_schema(schema.0.clone()))
+    }
+
+    /// Whether an array can go to `predict` and `learn` as it is.
+    #[getter]
+    fn takes_arrays(&self, py: Python) -> bool {
+        self.lock(py).model.schema.as_ref().is_none_or(|schema| schema.takes_arrays())
     }
 
     #[getter]
@@ -284,18 +368,21 @@ impl Model {
         let Saved { learner, columns, loss, loss_parameters, l2, verdict, arrays } = model::Model::clone(&model).save();
         let (loss_parameters, (gap, converged)) = (loss_parameters.into_iter().collect(), verdict.unzip());
         let arrays = arrays.into_iter().map(|(name, values)| (name, values.into_pyarray(py))).collect();
-        Ok((Values { learner, columns, loss, loss_parameters, l2, gap, converged }, arrays))
+        let schema = model.schema.as_ref().map(|schema| schema.save());
+        Ok((Values { learner, columns, loss, loss_parameters, l2, gap, converged, schema }, arrays))
     }
 
     #[staticmethod]
     fn restore(values: Values, arrays: Vec<(String, Bound<PyAny>)>) -> PyResult<Self> {
-        let Values { learner, columns, loss, loss_parameters, l2, gap, converged } = values;
+        let Values { learner, columns, loss, loss_parameters, l2, gap, converged, schema } = values;
         let arrays = arrays.iter().map(|(name, array)| Some((name.clone(), floats(array)?)));
         let arrays = arrays.collect::<Option<_>>().ok_or_else(unconverted)?;
         let (loss_parameters, verdict) = (loss_parameters.into_iter().collect(), gap.zip(converged));
         attached(|_| {
-            model::Model::restore(Saved { learner, columns, loss, loss_parameters, l2, verdict, arrays })
-                .map(Self::from)
+            let mut model =
+                model::Model::restore(Saved { learner, columns, loss, loss_parameters, l2, verdict, arrays })?;
+            schema.map(|schema| model.set_schema(table::Schema::restore(schema)?.into())).transpose()?;
+            Ok(model.into())
         })
     }
 }
@@ -311,4 +398,5 @@ struct Values {
     l2: Option<f64>,
     gap: Option<f64>,
     converged: Option<bool>,
+    schema: Option<SavedSchema>,
 }

@@ -19,7 +19,7 @@ pub fn gaps(learns_gaps: bool) -> Gaps {
 }
 
 #[pyclass(frozen, module = "gdrs._core")]
-pub struct Survey(table::Survey);
+pub struct Survey(pub table::Survey);
 
 #[pymethods]
 impl Survey {
@@ -41,7 +41,7 @@ impl Survey {
 
     #[getter]
     fn has_bad_number(&self) -> bool {
-        self.0.columns.iter().any(|found| found.has_bad_number)
+        self.0.has_bad_number()
     }
 
     #[staticmethod]
@@ -108,12 +108,9 @@ impl Schema {
         self.0.origin.name()
     }
 
-    /// Whether each feature is a number with no gap, so that a table of numbers is its own matrix.
     #[getter]
     fn is_plain(&self) -> bool {
-        let features = self.0.features();
-        let are_numbers = features.iter().all(|feature| feature.kind == Some(Kind::Number));
-        are_numbers && self.0.width() == features.len() && self.0.order().is_none()
+        self.0.is_plain()
     }
 
     fn names(&self) -> Vec<&str> {

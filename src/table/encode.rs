@@ -32,6 +32,11 @@ impl Gathered {
         self.0.len().max(1)
     }
 
+    /// The model's columns, unless an average needs too many to list.
+    pub fn used(&self) -> Option<Vec<u32>> {
+        self.0.iter().map(|&slot| if let Slot::Column(column) = slot { Some(column) } else { None }).collect()
+    }
+
     pub fn theta(&self, schema: &Schema, whole: &Theta) -> Theta {
         let mut theta = Theta::zeros(whole.outputs(), self.columns());
         for k in 0..whole.outputs() {

@@ -183,6 +183,19 @@ impl Schema {
         self.order.get_or_init(find).as_ref()
     }
 
+    /// Whether each feature is a number with no gap, so that a table of numbers is its own matrix.
+    pub fn is_plain(&self) -> bool {
+        let are_numbers = || self.features.iter().all(|feature| feature.kind == Some(Kind::Number));
+        self.width() == self.features.len() && are_numbers() && self.order().is_none()
+    }
+
+    /// Whether an array as wide as the model holds its columns, in its order. A model that began with an array of
+    /// that same width expects such arrays again.
+    pub fn takes_arrays(&self) -> bool {
+        let may_be_raw = self.origin == Origin::Unnamed && self.width() == self.features.len();
+        if may_be_raw { self.is_plain() } else { self.order().is_none() }
+    }
+
     fn columns_in_order(&self) -> impl Iterator<Item = u32> {
         let (all, categories) = (self.features.iter(), self.features.iter().filter(|feature| feature.is_category()));
         let gaps = all.clone().filter(|feature| !feature.is_category()).filter_map(Feature::gap_column);

@@ -30,8 +30,7 @@ pub struct Findings {
     pub(super) levels: Vec<(Arc<str>, f64)>,
     /// The rows that have a level.
     pub rows_with_level: usize,
-    /// Whether a number is NaN or infinite, in any row.
-    pub has_bad_number: bool,
+    pub(super) has_bad_number: bool,
 }
 
 impl Survey {
@@ -46,6 +45,11 @@ impl Survey {
             }
         })?;
         Ok(Self { weight: weights.map_or(table.rows as f64, simd::sum), columns })
+    }
+
+    /// Whether a number is NaN or infinite, in any row.
+    pub fn has_bad_number(&self) -> bool {
+        self.columns.iter().any(|found| found.has_bad_number)
     }
 }
 

@@ -1,0 +1,59 @@
+"""Text that is probably not meant as a category: numbers or dates that were never parsed, and ids."""
+
+import re
+from collections.abc import Mapping
+
+from gdrs import _core
+from gdrs._table import quoted
+
+# With fewer rows than this, a real category may well differ in each.
+FEWEST_IDS = 20
+# Of the rows, or of the levels. The rest may be typing errors, or marks of a gap such as "?".
+_NEARLY_ALL = 0.9
+# Levels that are looked at. A column with more is judged by an even sample of them.
+_SAMPLE = 200
+
+_DIGITS = r"(\d{1,3}([,. ']\d{3})+|\d+)?[.,]?\d+(e[-+]?\d+)?"
+_NUMERAL = re.compile(rf"[-+(]?[$€£¥]? ?[-+]?{_DIGITS}\.? ?[%$€£¥]?\)?", re.IGNORECASE)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = "|".join(
+    [
+        r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}",
+        r"(19|20)\d\d[-/](0\d|1[0-2])",
+        rf"\d\d?[- ]{_MONTH}[- ]\d{{2,4}}",
+        rf"{_MONTH} \d\d?,? \d{{4}}",
+    ]
+)
+_CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|utc|gmt|[-+]\d\d:?(\d\d)?)?"
+_MOMENT = re.compile(rf"({_DAY})([t, ]+{_CLOCK})?|{_CLOCK}", re.IGNORECASE)
+# Longer than any numeral or date.
+_LONGEST = 50
+
+
+def check(schema: _core.Schema, rows_with_text: Mapping[str, int], rows: int) -> None:
+    """Refuses, in one message, each of these text columns that is ambiguous."""
+    causes = {name: cause for name, filled in rows_with_text.items() if (cause := _cause(schema, name, filled, rows))}
+    if causes:
+        listed = "".join(f"\n- {quoted(name)} {cause}" for name, cause in causes.items())
+        raise ValueError(
+            f"X has text that may not be meant as a category:{listed}\n"
+            f"If it is meant so, give categorical=[{', '.join(map(quoted, causes))}]"
+        )
+
+
+def _cause(schema: _core.Schema, name: str, filled: int, rows: int) -> str | None:
+    count, sample = schema.sample(name, _SAMPLE)
+    written = [(level, weight) for level, weight in sample if level]
+    for pattern, what, cure in ((_NUMERAL, "numerals", "numbers"), (_MOMENT, "dates or times", "dates or times")):
+        matches = [(level, weight) for level, weight in written if len(level) <= _LONGEST and pattern.fullmatch(level)]
+        if matches and (
+            len(matches) >= _NEARLY_ALL * len(written) or _weight(matches) >= _NEARLY_ALL * _weight(written)
+        ):
+            return f"is nearly all {what} as text, such as {quoted(matches[0][0])}: convert it to {cure}"
+    if count == filled >= max(FEWEST_IDS, rows / 2):
+        return "differs in every row, like an id: drop it"
+    return None
+
+
+def _weight(levels: list[tuple[str, float]]) -> float:
+    return sum(weight for _, weight in levels)
