@@ -118,6 +118,13 @@ pub fn curvature_is_due(age: usize, price: f64, work: f64, is_matrix: bool) -> b
     age >= 2 || price * work < 1e7 || (price < 4.0 && is_matrix)
 }
 
+/// Whether to check a verdict by the whole Hessian of all classes, a matrix of `side` rows: if that takes a millisecond or
+/// so, or a tenth of what the `epochs` so far have. A fit that it would overturn has been slow.
+pub fn coupling_is_affordable(side: usize, rows: usize, work_per_epoch: f64, epochs: usize) -> bool {
+    side <= 2048
+        && rows as f64 * gram_row(side) + factorising(side as f64) <= (0.1 * epochs as f64 * work_per_epoch).max(5e6)
+}
+
 // ---- The steppers ----
 
 /// Whether to save the pass that checks a Newton step. On a tiny problem it costs nothing, and gains the last digits.

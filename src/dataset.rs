@@ -7,9 +7,7 @@ use crate::base::parallel::Team;
 use crate::base::simd;
 use crate::base::theta::Theta;
 use crate::data::Centre;
-use crate::pass::{
-    Curvature, Evaluate, MeasureShape, Origin, Pass, Quadratic, Shape, Sizes, Source, Trial, Trimmed, Typical,
-};
+use crate::pass::{Curvature, Evaluate, MeasureShape, Origin, Pass, Quadratic, Shape, Sizes, Source, Trial, Trimmed};
 use crate::problem::loss::Loss;
 use crate::problem::scale::{Nonzeros, Trim};
 
@@ -163,10 +161,9 @@ impl<'a> Dataset<'a> {
             (0..self.shape.columns).filter(|&j| least[j] < greatest[j]).flat_map(of_column).collect();
         if !trims.is_empty() {
             let windows = trims.iter().map(|(j, trim)| (*j, trim.window())).collect();
-            let sums = self.run(&Trimmed { origin: self.origin.clone(), windows })?.0;
-            for ((j, trim), sums) in trims.into_iter().zip(sums) {
-                self.nonzeros[j] =
-                    trim.apply(self.nonzeros[j], Nonzeros::from_sums(sums, self.origin.centre.at(j)), total);
+            let pass = Trimmed { origin: self.origin.clone(), windows };
+            for (window, ((j, trim), sums)) in trims.into_iter().zip(self.run(&pass)?.0).enumerate() {
+                self.nonzeros[j] = trim.apply(self.nonzeros[j], Nonzeros::from_sums(sums, pass.centre(window)), total);
             }
         }
         Ok(self)
@@ -189,14 +186,21 @@ impl<'a> Dataset<'a> {
         })
     }
 
-    /// The columns whose spread comes from a few values so large, such as fill values, that all others are rounding.
-    pub fn wild_columns(&self, fit_intercept: bool) -> Vec<usize> {
-        const WILD: f64 = 1e7;
-        let is_wild = |typical: &&Typical| {
-            let usual = if fit_intercept { typical.deviation } else { typical.deviation + typical.median.abs() };
-            usual > 0.0 && self.variance[typical.column].sqrt() > WILD * usual
+    /// The most that `step` can move any row's margin. Infinite unless the survey found the columns' sizes.
+    pub fn reach(&self, step: &Theta) -> f64 {
+        let Sizes { least, greatest, .. } = &self.sizes;
+        if least.is_empty() {
+            return f64::INFINITY;
+        }
+        let furthest = |j: usize| {
+            let centre = self.origin.centre.at(j);
+            let of_zeros = if self.nonzeros[j].has_zeros(self.shape.weight) { centre.abs() } else { 0.0 };
+            of_zeros.max(greatest[j] - centre).max(centre - least[j])
         };
-        self.shape.sample.columns.iter().filter(is_wild).map(|typical| typical.column).collect()
+        let furthest: Vec<f64> = (0..step.columns()).map(furthest).collect();
+        let of_output =
+            |k| step.intercept(k).abs() + step.coef(k).iter().zip(&furthest).map(|(w, x)| w.abs() * x).sum::<f64>();
+        (0..step.outputs()).map(of_output).fold(0.0, f64::max)
     }
 }
 

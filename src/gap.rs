@@ -1,7 +1,7 @@
 //! How far a point is from the optimum, and whether that is close enough.
 //!
 //! ```text
-//! f - f*  <=  min(slack * g' P^-1 g / 2,  what the penalty alone allows,  f)
+//! f - f*  <=  plain gain + min(slack * g' P^-1 g / 2,  what the penalty alone allows),  and at most f
 //! gap      =  (f - f*) / (f* + floor)
 //! ```
 //!
@@ -24,6 +24,8 @@ const HIGHEST_FLOOR: f64 = 1e-9;
 pub struct Evidence {
     /// `f`.
     pub value: f64,
+    /// What can be gained in ways that `P` does not describe, such as by moves that change only the penalty.
+    pub plain_gain: f64,
     /// `g' P^-1 g / 2`, and how many times too low that can be.
     pub newton_gain: f64,
     pub slack: f64,
@@ -66,6 +68,7 @@ impl Evidence {
         // Huge coefficients make much rounding, and are the very sign of a flat direction that a diagonal cannot see.
         let is_blind = self.is_diagonal && self.rounding > HIDDEN_SHARE * FLATTEST * self.baseline;
         let excess = if self.newton_gain <= self.rounding && !is_blind { self.newton_gain } else { provable };
+        let (provable, excess) = (provable + self.plain_gain, excess + self.plain_gain);
         let bound = self.relative(excess.min(self.value));
         let verdict = match (bound <= tol, self.relative(provable.min(self.value)) <= tol) {
             (true, true) => Verdict::Converged,
@@ -75,9 +78,23 @@ impl Evidence {
         Gap { bound, uncapped: self.relative(excess), verdict }
     }
 
+    /// Whether `f` is so near zero that no curvature is needed to prove it.
+    pub fn is_exact_fit(&self, tol: f64) -> bool {
+        self.relative(self.value) <= tol
+    }
+
+    /// Whether a direction that would `gain` this much explains more of the targets than rounding noise would, by chance,
+    /// with so many degrees of `freedom`.
+    pub fn is_beyond_chance(&self, gain: f64, freedom: f64, tol: f64) -> bool {
+        /// Four standard errors, which noise reaches once in 16,000 times. Few rows need more, as in Student's t.
+        const SQUARED_T: f64 = 16.0;
+        let least = SQUARED_T * (1.0 + 8.0 / freedom);
+        self.relative(gain) > tol && gain > self.rounding && gain * freedom > least * (self.value - gain)
+    }
+
     /// `excess` as a share of the optimum.
     fn relative(&self, excess: f64) -> f64 {
-        let (mut optimum, mut baseline) = ((self.value - self.newton_gain).max(0.0), self.baseline);
+        let (mut optimum, mut baseline) = ((self.value - self.plain_gain - self.newton_gain).max(0.0), self.baseline);
         if let Some(scale) = self.scale {
             // Far outliers make the objective large, and must not make the test lax.
             (optimum, baseline) = (optimum.min(scale * scale), baseline.min(scale * (2.0 * baseline).sqrt()));
@@ -100,6 +117,7 @@ mod tests {
     /// An exact matrix, a billionth above an optimum of 1.
     const NEAR: Evidence = Evidence {
         value: 1.0 + 1e-9,
+        plain_gain: 0.0,
         newton_gain: 1e-9,
         slack: 1.0,
         cautious_gain: f64::INFINITY,
@@ -121,6 +139,19 @@ mod tests {
     fn the_gap_is_the_newton_gain_times_its_slack() {
         assert_gap(NEAR, 1e-9, Verdict::Converged);
         assert_gap(Evidence { slack: 100.0, ..NEAR }, 1e-7, Verdict::Short);
+    }
+
+    #[test]
+    fn a_gain_that_the_preconditioner_cannot_see_counts_in_full() {
+        assert_gap(Evidence { value: 1.1, plain_gain: 0.1, ..NEAR }, 0.1, Verdict::Short);
+    }
+
+    #[test]
+    fn a_faint_direction_must_gain_more_than_noise_would() {
+        assert!(!NEAR.is_beyond_chance(5e-3, 1000.0, TOL));
+        assert!(NEAR.is_beyond_chance(5e-2, 1000.0, TOL));
+        assert!(!NEAR.is_beyond_chance(0.9, 2.0, TOL));
+        assert!(!NEAR.is_beyond_chance(5e-2, 1000.0, 0.1));
     }
 
     #[test]

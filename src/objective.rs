@@ -11,15 +11,24 @@ use crate::problem::loss::Loss;
 pub struct Objective<'a> {
     pub data: &'a Dataset<'a>,
     pub problem: Problem,
+    /// See [`Self::straightened`].
+    steps: Vec<Theta>,
 }
 
 impl<'a> Objective<'a> {
     pub fn new(data: &'a Dataset<'a>, problem: Problem) -> Self {
-        Self { data, problem }
+        Self { data, problem, steps: vec![] }
     }
 
     pub fn with_loss(&self, loss: Loss) -> Self {
         Self::new(self.data, Problem { loss, ..self.problem.clone() })
+    }
+
+    /// A function that lies below this one, and is straight wherever `step` would take a row off its curvature.
+    pub fn straightened(&self, step: Theta) -> Self {
+        let mut lower = self.clone();
+        lower.steps.push(step);
+        lower
     }
 
     pub fn zero(&self) -> Theta {
@@ -27,7 +36,7 @@ impl<'a> Objective<'a> {
     }
 
     pub fn trial(&self, theta: Theta) -> Trial {
-        Trial::new(self.problem.loss, self.data.origin.clone(), theta)
+        Trial { steps: self.steps.clone(), ..Trial::new(self.problem.loss, self.data.origin.clone(), theta) }
     }
 
     /// Whether the objective, apart from L1, is a parabola.

@@ -24,6 +24,7 @@ def logistic(y, h):
 
 
 def softmax(y, h):
+    h = h - h.max(axis=1, keepdims=True)
     log_probability = h - np.logaddexp.reduce(h, axis=1, keepdims=True)
     is_target = y[:, None] == np.arange(h.shape[1])
     return -log_probability[is_target], np.exp(log_probability) - is_target

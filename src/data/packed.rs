@@ -32,13 +32,14 @@ impl Packed {
         self.scratch.dense(rows * simd::padded(columns))
     }
 
-    pub fn scale_columns(&mut self, factors: &[f64]) {
+    /// Replaces each stored value with a function of its column and itself.
+    pub fn map_cells(&mut self, map: impl Fn(usize, f64) -> f64) {
         if self.sparse {
             let rows = &mut self.scratch.sparse.rows;
-            rows.values.iter_mut().zip(&rows.indices).for_each(|(value, &j)| *value *= factors[j as usize]);
+            rows.values.iter_mut().zip(&rows.indices).for_each(|(value, &j)| *value = map(j as usize, *value));
         } else {
             for row in self.scratch.values.chunks_exact_mut(simd::padded(self.columns)).take(self.rows) {
-                row.iter_mut().zip(factors).for_each(|(value, factor)| *value *= factor);
+                row[..self.columns].iter_mut().enumerate().for_each(|(j, value)| *value = map(j, *value));
             }
         }
     }

@@ -97,14 +97,28 @@ impl Basis {
         self.whitening.weakest
     }
 
-    /// Whether steps leave out a direction that involves `column`.
-    pub fn leaves_out(&self, column: usize) -> bool {
-        if self.span.of_rows {
-            return true;
+    /// Whether each column has a part in a direction that steps leave out, though the rows span it. Empty if there is none.
+    pub fn left_out(&self) -> Vec<bool> {
+        if self.whitening.null.ncols() == 0 {
+            return vec![];
         }
-        let unit = (0..self.scale.len()).map(|j| f64::from(j == column)).collect();
-        let along_null = linalg::times(self.whitening.null.transpose(), &self.span.transposed_times(unit));
-        along_null.iter().map(|share| share * share).sum::<f64>() > TRACE
+        let null = self.span.times_matrix(self.whitening.null.clone());
+        null.row_iter().map(|parts| parts.squared_norm_l2() > TRACE).collect()
+    }
+
+    /// What a step would gain along the best of the directions that were left out as too faint.
+    pub fn faint_gain(&self, gradient: &[f64]) -> f64 {
+        let slopes =
+            linalg::times(self.whitening.faint.transpose(), &self.span.transposed_times(self.scaled(gradient)));
+        slopes.iter().fold(0.0, |most, slope| (0.5 * slope * slope).max(most))
+    }
+
+    pub fn has_faint(&self) -> bool {
+        self.whitening.faint.ncols() > 0
+    }
+
+    pub fn is_of_rows(&self) -> bool {
+        self.span.of_rows
     }
 
     /// Newton's step in the directions that no row has, where only the ridge penalty curves, and what it would gain.

@@ -1,9 +1,10 @@
 //! Builds a [`Basis`] from the Gram matrix of the columns.
 
 use super::basis::{Basis, Span};
+use super::cutoff::Resolution;
 use super::linear_map::LinearMap;
 use super::preconditioner::Measured;
-use super::whiten::{Measurements, NULL_ENERGY, whiten, whiten_at_once};
+use super::whiten::{Measurements, whiten, whiten_at_once};
 use crate::base::error::Result;
 use crate::base::simd;
 use crate::base::theta::Theta;
@@ -21,7 +22,7 @@ const CLEAR_OF_ROUNDING: f64 = 4.0;
 impl Measured<'_> {
     /// `None` if the matrix was measured too roughly for this data.
     pub fn basis_of_columns(&self) -> Result<Option<Basis>> {
-        let Self { objective, request, quadratic, mean, variance, .. } = *self;
+        let Self { objective, request, quadratic, mean, diagonal, .. } = *self;
         let (scale, weight) = (self.scale(1.0), objective.data.shape.weight);
         let active = (0..scale.len()).filter(|&j| scale[j] > 0.0).collect::<Vec<_>>();
         let span = Span { maps: vec![LinearMap::Spread { places: active.clone(), size: mean.len() }], of_rows: false };
@@ -31,12 +32,13 @@ impl Measured<'_> {
             ridge.iter().enumerate().for_each(|(a, ridge)| matrix[(a, a)] += ridge);
             matrix
         };
-        let root_mass = (quadratic.mass / weight).sqrt();
-        let noise_of = |&j: &usize| {
-            let size = (objective.data.origin.centre.at(j) + mean[j]).abs() * root_mass;
-            if objective.problem.penalty.l2(j) > 0.0 { 0.0 } else { 0.5 * f64::EPSILON * size / variance[j].sqrt() }
+        let (mass, rounding) = (quadratic.mass / weight, objective.data.shape.sample.rounding(mean.len()));
+        // A penalised column's rounding is harmless, since the penalty keeps its coefficient down.
+        let size_and_rounding = |&j: &usize| {
+            let mean_square = mass * (objective.data.origin.centre.at(j) + mean[j]).powi(2) + diagonal[j];
+            (if objective.problem.penalty.l2(j) > 0.0 { 0.0 } else { mean_square.sqrt() * scale[j] }, rounding[j])
         };
-        let has_ridge = ridge.iter().any(|&ridge| ridge > NULL_ENERGY);
+        let has_ridge = ridge.iter().any(|ridge| ridge.sqrt() > Resolution::Finest.least_spread());
         let unscaled = |directions: MatRef<f64>| {
             let mut unscaled = span.times_matrix(directions.to_owned());
             linalg::scale_rows(&mut unscaled, &scale);
@@ -54,8 +56,9 @@ impl Measured<'_> {
         let measurements = Measurements {
             matrix: &matrix,
             sketched: request.detail != Detail::Exact,
-            noise: active.iter().map(noise_of).collect(),
-            are_null: &|directions| Ok(!has_ridge && self.are_null(unscaled(directions).as_ref())?),
+            cutoff: self.resolution.cutoff(active.iter().map(size_and_rounding)),
+            finest: Resolution::Finest.cutoff(active.iter().map(size_and_rounding)),
+            glance: &|directions| if has_ridge { Ok(None) } else { self.glance(unscaled(directions).as_ref()) },
             probe: &probe,
         };
         let whitening = match request.precision {
@@ -78,9 +81,10 @@ impl Measured<'_> {
         (0..directions.ncols()).map(|k| -simd::dot(linalg::column(directions, k), self.mean)).collect()
     }
 
-    fn are_null(&self, directions: MatRef<f64>) -> Result<bool> {
+    /// The curvature along each of a few directions, if every row had the mean curvature.
+    fn glance(&self, directions: MatRef<f64>) -> Result<Option<Vec<f64>>> {
         if directions.ncols() > cost::FEW_DIRECTIONS {
-            return Ok(false);
+            return Ok(None);
         }
         let Dataset { source, team, origin, shape, .. } = self.objective.data;
         let coef: Vec<&[f64]> = (0..directions.ncols()).map(|k| linalg::column(directions, k)).collect();
@@ -89,7 +93,7 @@ impl Measured<'_> {
             directions: Theta::new(&coef.concat(), &self.centring_intercepts(directions)),
         };
         let mean_curvature = self.quadratic.mass / shape.weight;
-        Ok(source.run(&pass, team)?.0.iter().all(|squares| mean_curvature * squares / shape.weight <= NULL_ENERGY))
+        Ok(Some(source.run(&pass, team)?.0.iter().map(|squares| mean_curvature * squares / shape.weight).collect()))
     }
 
     /// `G N` and `N' G N` for the centred Gram matrix `G`, from a pass over the rows.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::basis::{Basis, NEGLIGIBLE, Span};
+use super::cutoff::Resolution;
 use super::linear_map::LinearMap;
 use super::preconditioner::Measured;
 use super::whiten::{Measurements, Whitening, largest_diagonal, whiten, whiten_at_once};
@@ -58,7 +59,7 @@ impl Measured<'_> {
             (0..count)
                 .for_each(|i| simd::add_scaled(&mut products.col_as_slice_mut(i)[i..], factor * roots[i], &roots[i..]));
         }
-        let Some(Whitening { basis: LinearMap::Backward(lower), null, weakest }) =
+        let Some(Whitening { basis: LinearMap::Backward(lower), null, faint, weakest }) =
             whiten_at_once(products, INDEPENDENT * top, team)?
         else {
             return Ok(None);
@@ -68,7 +69,7 @@ impl Measured<'_> {
             (0..count).for_each(|i| hessian[(i, i)] += common_ridge);
             whiten_at_once(hessian, 0.0, team)?
         } else {
-            Some(Whitening { basis: LinearMap::Forward(lower.clone()), null, weakest })
+            Some(Whitening { basis: LinearMap::Forward(lower.clone()), null, faint, weakest })
         };
         Ok(whitening.map(|whitening| (vec![LinearMap::Matrix(rows.clone()), LinearMap::Backward(lower)], whitening)))
     }
@@ -101,8 +102,9 @@ impl Measured<'_> {
         let measurements = Measurements {
             matrix: &|| hessian.clone(),
             sketched: false,
-            noise: vec![],
-            are_null: &|_| Ok(false),
+            cutoff: self.resolution.cutoff(std::iter::empty()),
+            finest: Resolution::Finest.cutoff(std::iter::empty()),
+            glance: &|_| Ok(None),
             probe: &probe,
         };
         let whitening = whiten(measurements, team)?.expect("only a sketch can lose a direction");

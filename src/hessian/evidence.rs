@@ -2,7 +2,9 @@
 
 use super::Hessian;
 use super::basis::NEGLIGIBLE;
+use super::cutoff::Resolution;
 use crate::base::simd;
+use crate::base::theta::Theta;
 use crate::dataset::Point;
 use crate::gap::{Evidence, FLATTEST};
 use crate::linalg::gram::Precision;
@@ -15,15 +17,23 @@ const SINGLE_PRECISION_SLACK: f64 = 1.5;
 const POOLING_SLACK: f64 = 1e3;
 /// The row space resolves a ridge penalty down to this many times [`NEGLIGIBLE`].
 const RESOLVED_RIDGE: f64 = 1e-3;
+/// Half the mean square of an error that is spread evenly over a unit in the last place.
+const COST_OF_ROUNDING: f64 = 1.0 / 24.0;
 
 impl Hessian {
     pub fn evidence(&self, objective: &Objective, point: &Point) -> Evidence {
         let (data, loss, penalty) = (objective.data, objective.problem.loss.describe(), &objective.problem.penalty);
         let (mut newton_gain, mut cautious_gain, mut within_reach_of_l1, mut signal) = (0.0, 0.0, 0.0f64, 0.0);
+        let mut plain_gain = if loss.is_shift_invariant { penalty.gain_by_common_shift(&point.theta) } else { 0.0 };
         for k in 0..loss.outputs {
             let (part, coef) = (self.part(k), point.theta.coef(k));
             let (mut slopes, mut by_diagonal) = (part.centred(&point.gradient, k), 0.0);
             for (j, (slope, &scale)) in slopes.iter_mut().zip(&part.scale).enumerate() {
+                if scale == 0.0 {
+                    // The intercept can do a constant column's work, and is not penalised.
+                    (*slope, plain_gain) = (0.0, plain_gain + penalty.of_coefficient(j, coef[j]));
+                    continue;
+                }
                 *slope = penalty.least_subgradient(j, coef[j], *slope);
                 let gain = 0.5 * (*slope * scale).powi(2);
                 by_diagonal += gain;
@@ -37,8 +47,9 @@ impl Hessian {
             }
             let of_coef = part.basis.as_ref().map_or(by_diagonal, |basis| {
                 let whitened = basis.whiten(&slopes);
-                // No direction curves more than all columns together, whatever the basis left out.
-                let within_reach = (0.5 * simd::dot(&whitened, &whitened)).max(by_diagonal / coef.len() as f64);
+                // No direction curves more than all columns together, whatever the basis left out. Faint ones are judged apart.
+                let least = if basis.has_faint() { 0.0 } else { by_diagonal / coef.len() as f64 };
+                let within_reach = (0.5 * simd::dot(&whitened, &whitened)).max(least);
                 within_reach + basis.outside_rows(&slopes).map_or(0.0, |(_, gain)| gain)
             });
             let of_intercept = 0.5 * point.gradient.intercept(k).powi(2) / part.mass;
@@ -48,17 +59,36 @@ impl Hessian {
         let is_rounded_away = |(j, variance): (usize, &f64)| {
             penalty.l2(j) > 0.0 && RESOLVED_RIDGE * NEGLIGIBLE * penalty.l2(j) < *variance
         };
+        let rounding = if loss.is_of_residual { (f64::EPSILON * signal).powi(2) } else { 0.0 };
+        if self.resolution == Resolution::Finest {
+            // Faint directions take coefficients so large that rounding them to `f64` costs a visible part of the fit.
+            plain_gain += COST_OF_ROUNDING * rounding;
+        }
         Evidence {
             value: point.value,
+            plain_gain,
             newton_gain,
             slack: self.slack(objective),
             cautious_gain: cautious_gain + within_reach_of_l1,
-            rounding: if loss.is_of_residual { (f64::EPSILON * signal).powi(2) } else { 0.0 },
+            rounding,
             baseline: data.baseline_loss,
             scale: loss.scale,
             is_diagonal: self.detail() == Detail::Diagonal,
             ignores_ridge: self.detail() == Detail::RowSpace && data.variance.iter().enumerate().any(is_rounded_away),
         }
+    }
+
+    /// The move to the minimum of the local quadratic, with L1 taken as straight.
+    pub fn newton_step(&self, objective: &Objective, point: &Point) -> Theta {
+        let mut slopes = point.gradient.clone();
+        for k in (0..slopes.outputs()).filter(|_| objective.problem.penalty.has_l1()) {
+            let smooth = self.part(k).centred(&point.gradient, k);
+            for (j, (slope, &w)) in slopes.coef_mut(k).iter_mut().zip(point.theta.coef(k)).enumerate() {
+                *slope += objective.problem.penalty.least_subgradient(j, w, smooth[j]) - smooth[j];
+            }
+        }
+        slopes.scale(-1.0);
+        self.solve(&slopes)
     }
 
     /// How many times too low the gain of a Newton step can be.

@@ -6,7 +6,10 @@
 mod basis;
 mod by_columns;
 mod by_rows;
+mod coupled;
+mod cutoff;
 mod evidence;
+mod fill_values;
 mod linear_map;
 mod plan;
 mod preconditioner;
@@ -21,6 +24,7 @@ use crate::cost;
 use crate::dataset::Point;
 use crate::objective::Objective;
 use crate::pass::{Curvature, Detail};
+use cutoff::Resolution;
 use plan::Planner;
 
 pub struct Hessian {
@@ -28,6 +32,7 @@ pub struct Hessian {
     parts: Vec<Preconditioner>,
     planner: Planner,
     plan: Plan,
+    resolution: Resolution,
     /// Epochs since the curvature was measured.
     age: usize,
 }
@@ -35,9 +40,17 @@ pub struct Hessian {
 impl Hessian {
     /// From the survey's `point`, whose curvature was measured by the strategy's first plan.
     pub fn new(objective: &Objective, strategy: &Strategy, point: &mut Point) -> Result<Self> {
-        let mut hessian = Self { parts: vec![], planner: strategy.planner, plan: strategy.first.clone(), age: 0 };
-        hessian.rebuild(&objective.with_loss(objective.problem.loss.for_survey()), point)?;
-        hessian.refuse_hidden_directions(objective)?;
+        let (planner, plan) = (strategy.planner, strategy.first.clone());
+        let mut hessian = Self { parts: vec![], planner, plan, resolution: Resolution::Usual, age: 0 };
+        let surveyed = objective.with_loss(objective.problem.loss.for_survey());
+        hessian.rebuild(&surveyed, point)?;
+        let filled = fill_values::find(&surveyed, hessian.part(0))?;
+        if !filled.is_empty() {
+            if hessian.faint_gain(&point.gradient).is_some() {
+                hessian.measure_finely(&surveyed, point.theta.clone())?;
+            }
+            fill_values::refuse_if_lost(&surveyed, hessian.part(0), &filled)?;
+        }
         Ok(hessian)
     }
 
@@ -95,6 +108,27 @@ impl Hessian {
         self.measure_at(objective, theta)
     }
 
+    /// The same, keeping from now on every direction that `f64` can tell from none.
+    pub fn measure_finely(&mut self, objective: &Objective, theta: Theta) -> Result<Point> {
+        self.resolution = Resolution::Finest;
+        self.measure_at(objective, theta)
+    }
+
+    /// One of the same kind for another objective, and that at `theta`.
+    pub fn of_another(&self, objective: &Objective, theta: Theta) -> Result<(Self, Point)> {
+        let mut other = Self { parts: vec![], plan: self.plan.clone(), ..*self };
+        other.measure_at(objective, theta).map(|point| (other, point))
+    }
+
+    /// What a step would gain along the best direction that is left out as too faint, if there is any.
+    pub fn faint_gain(&self, gradient: &Theta) -> Option<f64> {
+        let of_output = |k| {
+            let basis = self.part(k).basis.as_ref().filter(|basis| basis.has_faint())?;
+            Some(basis.faint_gain(&self.part(k).centred(gradient, k)))
+        };
+        (0..gradient.outputs()).filter_map(of_output).reduce(f64::max)
+    }
+
     /// Factorises the curvature of `point`, measuring it again more finely if it proves too rough.
     fn rebuild(&mut self, objective: &Objective, point: &mut Point) -> Result<()> {
         let (trial, mut quadratics) = (objective.trial(point.theta.clone()), std::mem::take(&mut point.quadratics));
@@ -102,8 +136,14 @@ impl Hessian {
         self.parts.clear();
         loop {
             let factorise = |(k, quadratic)| {
-                Preconditioner::new(objective, &self.plan.curvature, &trial, (!pooled).then_some(k), quadratic)
-                    .transpose()
+                Preconditioner::new(
+                    objective,
+                    (&self.plan.curvature, self.resolution),
+                    &trial,
+                    (!pooled).then_some(k),
+                    quadratic,
+                )
+                .transpose()
             };
             if let Some(parts) = quadratics.into_iter().enumerate().map(factorise).collect::<Option<Result<_>>>() {
                 (self.parts, self.age) = (parts?, 0);
@@ -114,20 +154,6 @@ impl Hessian {
                 finer.ok_or_else(|| Error::TooLarge("there is not enough memory for the curvature matrix".into()))?;
             let curvature = Some(Curvature { pooled, ..self.plan.curvature.clone() });
             quadratics = objective.evaluate(point.theta.clone(), curvature)?.quadratics;
-        }
-    }
-
-    /// Two columns that share a huge value look collinear, and a fit would end without seeing what tells them apart.
-    fn refuse_hidden_directions(&self, objective: &Objective) -> Result<()> {
-        let mut wild = objective.data.wild_columns(objective.problem.fit_intercept);
-        wild.retain(|&j| self.parts[0].basis.as_ref().is_none_or(|basis| basis.leaves_out(j)));
-        match wild[..] {
-            [first, second, ..] => Err(Error::Invalid(format!(
-                "columns {first} and {second} of X hold a few values over ten million times their usual spread, which \
-                 drown the rest in float64. If those are fill values for missing data, drop their rows or give them a \
-                 sample_weight of 0"
-            ))),
-            _ => Ok(()),
         }
     }
 

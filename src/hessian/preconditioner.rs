@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::basis::{Basis, Span};
+use super::cutoff::Resolution;
 use super::whiten::Whitening;
 use crate::base::error::Result;
 use crate::base::simd;
@@ -13,6 +14,9 @@ use crate::pass::{Curvature, Detail, Quadratic, Trial};
 
 /// The subtraction in a variance leaves it unknown below this share of the squared mean.
 const CANCELLATION: f64 = 1e-14;
+/// A column is standardised by its variance over all rows, unless that is this many times its present curvature. Then it came
+/// from a few rows that no longer count, and the column would pass for collinear.
+const FADED: f64 = 1e6;
 /// A smaller curvature cannot be inverted in `f64`.
 const LEAST_CURVATURE: f64 = 1e-300;
 
@@ -36,7 +40,7 @@ impl Preconditioner {
     /// From the curvature of `output`, or of all outputs pooled, at `trial`. `None` if `request` was too rough.
     pub fn new(
         objective: &Objective,
-        request: &Curvature,
+        (request, resolution): (&Curvature, Resolution),
         trial: &Trial,
         output: Option<usize>,
         quadratic: Quadratic,
@@ -55,9 +59,21 @@ impl Preconditioner {
             return Ok(Some(Self { mass, mean, diagonal, scale, basis: None, quadratic: None }));
         }
         // The least-norm solution must not depend on where the curvature was measured.
-        let variance: Vec<f64> = data.variance.iter().map(|variance| mass * variance).collect();
-        let measured =
-            Measured { objective, request, trial, output, quadratic: &quadratic, mean: &mean, variance: &variance };
+        let standard = |j: usize| {
+            if scale[j] > 0.0 { (mass * data.variance[j]).min(FADED * diagonal[j]).max(LEAST_CURVATURE) } else { 0.0 }
+        };
+        let variance: Vec<f64> = (0..columns).map(standard).collect();
+        let measured = Measured {
+            objective,
+            request,
+            resolution,
+            trial,
+            output,
+            quadratic: &quadratic,
+            mean: &mean,
+            diagonal: &diagonal,
+            variance: &variance,
+        };
         let basis = match request.detail {
             Detail::RowSpace => Some(measured.basis_of_rows()?),
             _ => measured.basis_of_columns()?,
@@ -100,10 +116,12 @@ impl Preconditioner {
 pub(super) struct Measured<'a> {
     pub objective: &'a Objective<'a>,
     pub request: &'a Curvature,
+    pub resolution: Resolution,
     pub trial: &'a Trial,
     pub output: Option<usize>,
     pub quadratic: &'a Quadratic,
     pub mean: &'a [f64],
+    pub diagonal: &'a [f64],
     /// The diagonal to standardise by. Zero for a constant column.
     pub variance: &'a [f64],
 }

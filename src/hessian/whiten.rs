@@ -5,20 +5,19 @@
 
 use std::sync::Arc;
 
+use super::cutoff::Cutoff;
 use super::linear_map::LinearMap;
 use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::linalg::cholesky;
 use crate::linalg::{Mat, MatRef, product};
 
-/// A direction of standardised columns with a spread under 1e-11 is exact collinearity, and gets no step.
-pub const NULL_ENERGY: f64 = 1e-22;
 /// The weakest direction, beside the strongest, that plain Cholesky is trusted with.
 const TRUSTED: f64 = 1e-10;
 /// The weakest pivot, beside the strongest, that one round of pivoted Cholesky accepts.
 const ROUND: f64 = 1e-9;
 /// How many times the energy of the columns' own rounding a direction needs, to be taken without a second look.
-const CLEAR_OF_NOISE: f64 = 1e4;
+const CLEAR_OF_NOISE: f64 = 600.0;
 /// Taking a large overlap out of a direction leaves its energy unknown below this share of the overlap's.
 const OVERLAP_ROUNDING: f64 = 1e-3;
 
@@ -26,6 +25,8 @@ pub struct Whitening {
     pub basis: LinearMap,
     /// Orthonormal, and orthogonal to `basis`, which makes every step the one of least norm.
     pub null: Mat<f64>,
+    /// Directions in `null` that the finest resolution would have kept, each scaled to a curvature of 1.
+    pub faint: Mat<f64>,
     /// About the least curvature in the span of `basis`.
     pub weakest: f64,
 }
@@ -35,10 +36,12 @@ pub struct Measurements<'a> {
     pub matrix: &'a dyn Fn() -> Mat<f64>,
     /// Whether `matrix` is only a sketch of what `probe` measures.
     pub sketched: bool,
-    /// For each column, the rounding already in its values, beside its spread. Empty for none.
-    pub noise: Vec<f64>,
-    /// Whether a quick look finds no more than [`NULL_ENERGY`] in any of these directions.
-    pub are_null: &'a dyn Fn(MatRef<f64>) -> Result<bool>,
+    /// Under which a direction gets no step, and under which it cannot be told from none.
+    pub cutoff: Cutoff,
+    pub finest: Cutoff,
+    /// The curvature along each of some directions, if there is a way to it that is quicker than `probe`.
+    #[allow(clippy::type_complexity)]
+    pub glance: &'a dyn Fn(MatRef<f64>) -> Result<Option<Vec<f64>>>,
     /// Given directions `N`, returns `H N` and `N' H N`, the latter with all its digits.
     #[allow(clippy::type_complexity)]
     pub probe: &'a dyn Fn(MatRef<f64>) -> Result<(Mat<f64>, Mat<f64>)>,
@@ -47,7 +50,7 @@ pub struct Measurements<'a> {
 impl Measurements<'_> {
     /// The least that plain Cholesky can tell from rounding, where the largest on the diagonal is `top`.
     pub fn least_curvature(&self, top: f64) -> f64 {
-        top * TRUSTED.max(CLEAR_OF_NOISE * self.noise.iter().map(|noise| noise * noise).sum::<f64>())
+        top * TRUSTED.max(CLEAR_OF_NOISE * self.cutoff.total_noise())
     }
 }
 
@@ -65,33 +68,41 @@ pub fn whiten(measurements: Measurements, team: &Team) -> Result<Option<Whitenin
         return Ok(Some(whitening));
     }
 
-    let Measurements { matrix, sketched, noise, are_null, probe } = measurements;
+    let Measurements { matrix, sketched, cutoff, finest, glance, probe } = measurements;
     let (mut basis, mut rest) = split(matrix(), least.max(ROUND * top), team)?;
+    // The curvature along each of the rest, once they are known to be under the cut-off.
+    let mut energies = vec![];
     for probes in 1..=MOST_PROBES {
         if rest.ncols() == 0 {
             break;
         }
-        normalise(&mut rest, &noise);
-        if probes == 1 && are_null(rest.as_ref())? {
+        // From here on, a curvature of 1 is the cut-off.
+        for j in 0..rest.ncols() {
+            let least_spread = cutoff.along(rest.col_as_slice(j));
+            rest.col_as_slice_mut(j).iter_mut().for_each(|value| *value /= least_spread);
+        }
+        if let Some(glanced) = glance(rest.as_ref())?.filter(|energies| energies.iter().all(|&energy| energy <= 1.0)) {
+            energies = glanced;
             break;
         }
         let (curved, mut energy) = probe(rest.as_ref())?;
         let top = largest_diagonal(&energy);
-        if top <= NULL_ENERGY {
+        if top <= 1.0 {
+            energies = (0..rest.ncols()).map(|j| energy[(j, j)]).collect();
             break;
         }
         // Rounding leaves a little of the strong directions in the weak ones.
         let overlap = product(basis.transpose(), curved.as_ref(), team)?;
         rest -= product(basis.as_ref(), overlap.as_ref(), team)?;
         if sketched {
-            let is_real = |j: usize| energy[(j, j)] > NULL_ENERGY.max(4.0 * overlap.col(j).squared_norm_l2());
+            let is_real = |j: usize| energy[(j, j)] > (4.0 * overlap.col(j).squared_norm_l2()).max(1.0);
             if probes == MOST_PROBES || (0..rest.ncols()).any(is_real) {
                 return Ok(None);
             }
             continue;
         }
         energy -= product(overlap.transpose(), overlap.as_ref(), team)?;
-        let least = (ROUND * top).max(OVERLAP_ROUNDING * overlap.squared_norm_l2()).max(NULL_ENERGY);
+        let least = (ROUND * top).max(OVERLAP_ROUNDING * overlap.squared_norm_l2()).max(1.0);
         let (found, left) = split(energy, least, team)?;
         let found = product(rest.as_ref(), found.as_ref(), team)?;
         basis.resize_with(size, basis.ncols() + found.ncols(), {
@@ -99,10 +110,10 @@ pub fn whiten(measurements: Measurements, team: &Team) -> Result<Option<Whitenin
             move |i, j| found[(i, j - known)]
         });
         rest = product(rest.as_ref(), left.as_ref(), team)?;
-        if least == NULL_ENERGY {
-            break;
-        }
     }
+    let is_faint = |&(j, energy): &(usize, f64)| energy.sqrt() > finest.along(rest.col_as_slice(j));
+    let faint: Vec<(usize, f64)> = energies.into_iter().enumerate().filter(is_faint).collect();
+    let faint = Mat::from_fn(size, faint.len(), |i, l| rest[(i, faint[l].0)] / faint[l].1.sqrt());
 
     if rest.ncols() > 0 {
         let work = size as f64 * (rest.ncols() as f64).powi(2);
@@ -113,6 +124,7 @@ pub fn whiten(measurements: Measurements, team: &Team) -> Result<Option<Whitenin
         weakest: basis.squared_norm_l2().recip(),
         basis: LinearMap::Matrix(Arc::new(basis)),
         null: rest,
+        faint,
     }))
 }
 
@@ -120,8 +132,8 @@ pub fn whiten(measurements: Measurements, team: &Team) -> Result<Option<Whitenin
 pub fn whiten_at_once(mut matrix: Mat<f64>, least: f64, team: &Team) -> Result<Option<Whitening>> {
     let weakest =
         if cholesky::factorise(matrix.as_mut(), team)? { cholesky::weakest_curvature(matrix.as_ref()) } else { 0.0 };
-    let null = Mat::zeros(matrix.nrows(), 0);
-    Ok((weakest > least).then(|| Whitening { basis: LinearMap::Backward(Arc::new(matrix)), null, weakest }))
+    let (null, faint) = (Mat::zeros(matrix.nrows(), 0), Mat::zeros(matrix.nrows(), 0));
+    Ok((weakest > least).then(|| Whitening { basis: LinearMap::Backward(Arc::new(matrix)), null, faint, weakest }))
 }
 
 /// A whitening basis of the directions with a pivot above `least`, and the other directions made conjugate to them.
@@ -141,14 +153,4 @@ fn split(mut matrix: Mat<f64>, least: f64, team: &Team) -> Result<(Mat<f64>, Mat
         place => f64::from(place == rank + j),
     });
     Ok((basis, rest))
-}
-
-/// Scales each direction to unit length, or shorter if the rounding in its columns alone would make it look real.
-fn normalise(directions: &mut Mat<f64>, noise: &[f64]) {
-    for mut direction in directions.col_iter_mut() {
-        let rounding: f64 =
-            noise.iter().zip(direction.as_ref().iter()).map(|(noise, weight)| noise * weight.abs()).sum();
-        let length = direction.norm_l2().max(2.0 * rounding / NULL_ENERGY.sqrt());
-        direction /= length;
-    }
 }

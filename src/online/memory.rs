@@ -98,7 +98,7 @@ impl Memory {
         // The pass measures residuals from that row's, which is this.
         let missed = target - dispatch!(cpu => self.margin(cpu, &centre, coef, &mut apart));
         let origin = Origin { centre: Centre::new(&centre[..columns]), target }.into();
-        let trial = Trial { loss: Loss::SQUARED, origin, theta: Theta::new(&coef[..columns], &[0.0]) };
+        let trial = Trial::new(Loss::SQUARED, origin, Theta::new(&coef[..columns], &[0.0]));
         let pass = Evaluate { trial, curvature: Some(Curvature::new(Detail::Exact)), count_nonzeros: false };
         let sums = Source::Memory(block).run(&pass, team)?;
 

@@ -94,6 +94,10 @@ impl<'a> Collector<'a> {
         let tile = match &self.request.columns {
             Some(selected) => {
                 self.selection.fill_selected(tile, selected, &self.places);
+                if !self.request.ceilings.is_empty() {
+                    let ceilings = &self.request.ceilings;
+                    self.selection.map_cells(|j, value| if value.abs() > ceilings[j] { 0.0 } else { value });
+                }
                 self.selection.tile()
             }
             None => tile,

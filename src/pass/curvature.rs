@@ -44,6 +44,8 @@ pub struct Curvature {
     pub pooled: bool,
     /// The columns of interest, if not all.
     pub columns: Option<Vec<u32>>,
+    /// For each of those, a size past which a value counts as zero. Empty for none.
+    pub ceilings: Vec<f64>,
 }
 
 /// A hand's sketch fits in the L2 cache at moderate widths.
@@ -54,7 +56,14 @@ const SKETCH_RUN: usize = BUCKETS / 4;
 impl Curvature {
     /// In double precision, of every column and for each output.
     pub fn new(detail: Detail) -> Self {
-        Self { detail, precision: Precision::Double, mostly_zeros: false, pooled: false, columns: None }
+        Self {
+            detail,
+            precision: Precision::Double,
+            mostly_zeros: false,
+            pooled: false,
+            columns: None,
+            ceilings: vec![],
+        }
     }
 
     /// Whether the matrix holds the true sums, with all their digits.

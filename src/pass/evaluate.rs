@@ -48,11 +48,13 @@ pub struct Trial {
     pub loss: Loss,
     pub origin: Arc<Origin>,
     pub theta: Theta,
+    /// The loss is [straightened](crate::problem::loss::LossFunction::straighten) along each of these in turn.
+    pub steps: Vec<Theta>,
 }
 
 impl Trial {
     pub fn new(loss: Loss, origin: Arc<Origin>, theta: Theta) -> Self {
-        Self { loss, origin, theta }
+        Self { loss, origin, theta, steps: vec![] }
     }
 }
 
@@ -63,6 +65,9 @@ pub struct Linearised {
     pub weights: Vec<f64>,
     pub margins: Vec<f64>,
     pub terms: Terms,
+    /// Whether the trial's last step relied on curvature that the row does not have.
+    pub misled: Vec<bool>,
+    moves: Vec<f64>,
 }
 
 impl Linearised {
@@ -77,8 +82,12 @@ impl Linearised {
     }
 
     /// Returns the weighted sum of the loss.
+    pub fn compute(&mut self, trial: &Trial, block: &Block, pick: &Pick, tile: Tile) -> Result<f64> {
+        dispatch!(cpu => self.compute_on(cpu, trial, block, pick, tile))
+    }
+
     #[inline(always)]
-    pub fn compute<C: Cpu>(&mut self, cpu: C, trial: &Trial, block: &Block, pick: &Pick, tile: Tile) -> Result<f64> {
+    fn compute_on<C: Cpu>(&mut self, cpu: C, trial: &Trial, block: &Block, pick: &Pick, tile: Tile) -> Result<f64> {
         let (rows, theta) = (tile.rows(), &trial.theta);
         self.read_targets(&trial.origin, block, pick);
         self.margins.resize(theta.outputs() * rows, 0.0);
@@ -91,11 +100,23 @@ impl Linearised {
             (0..rows).try_for_each(|i| block.check_finite(pick.row(i)..pick.row(i) + 1))?;
         }
         trial.loss.at_rows(&self.targets, &self.margins, &mut self.terms);
+        trial.steps.iter().for_each(|step| self.straighten(trial.loss, step, tile));
         if block.weights.is_some() {
             block.read_weights(pick, 1.0, &mut self.weights);
             weigh(&mut self.terms, &self.weights);
         }
         Ok(simd::sum_on(cpu, &self.terms.values))
+    }
+
+    #[inline(never)]
+    fn straighten(&mut self, loss: Loss, step: &Theta, tile: Tile) {
+        self.moves.resize(self.margins.len(), 0.0);
+        dispatch!(cpu => for (k, moves) in self.moves.chunks_exact_mut(tile.rows()).enumerate() {
+            tile.margins(cpu, step.padded(k), step.intercept(k), moves);
+        });
+        self.misled.clear();
+        self.misled.resize(tile.rows(), false);
+        loss.straighten(&self.targets, &mut self.margins, &self.moves, &mut self.terms, &mut self.misled);
     }
 
     #[inline(always)]
@@ -183,7 +204,7 @@ impl Pass for Evaluate {
                     rows_seen.read_targets(&self.trial.origin, block, &pick);
                     block.read_weights(&pick, 1.0, &mut rows_seen.terms.curvatures);
                 } else {
-                    sums.loss += rows_seen.compute(cpu, &self.trial, block, &pick, tile)?;
+                    sums.loss += rows_seen.compute_on(cpu, &self.trial, block, &pick, tile)?;
                     for (k, slopes) in rows_seen.terms.slopes.chunks_exact(tile.rows()).enumerate() {
                         tile.add_gradient(cpu, slopes, &mut sums.gradient, k);
                     }

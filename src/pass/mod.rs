@@ -4,8 +4,10 @@
 
 mod checksum;
 mod collector;
+mod coupling;
 mod curvature;
 mod evaluate;
+mod misled;
 mod probe;
 mod quadratic;
 mod residuals;
@@ -22,8 +24,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use checksum::Checksums;
+pub use coupling::Coupling;
 pub use curvature::{Curvature, Detail, Fidelity};
 pub use evaluate::{Evaluate, Linearised, Origin, Trial, weigh};
+pub use misled::CountMisled;
 pub use probe::Probe;
 pub use quadratic::Quadratic;
 pub use residuals::{Histogram, ResidualSizes};

@@ -80,7 +80,7 @@ impl Pass for Probe {
             if self.trial.loss.has_constant_curvature() {
                 block.read_weights(&Pick::Run(rows), 1.0, &mut curvatures);
             } else {
-                dispatch!(cpu => rows_seen.compute(cpu, &self.trial, block, &Pick::Run(rows), tile))?;
+                rows_seen.compute(&self.trial, block, &Pick::Run(rows), tile)?;
                 if self.output.is_none() {
                     rows_seen.pool_curvatures();
                 }

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Additive, Linearised, Pass, Shard, Sharding, TILE_VALUES, Trial};
 use crate::base::error::Result;
-use crate::base::simd::dispatch;
 use crate::data::{Matrix, Pick, Reading};
 
 /// The leading bits of a float are a logarithmic bin: 256 to each doubling, for 4 doublings either side of the guess.
@@ -96,7 +95,7 @@ impl Pass for ResidualSizes {
         let first_bin = (self.guess.to_bits() >> DROPPED_BITS).saturating_sub(BINS as u64 / 2);
         let reading = Reading::linear(&self.trial.origin.centre);
         shard.for_each_tile(reading, block.x.rows_holding(TILE_VALUES), |rows, tile| {
-            dispatch!(cpu => rows_seen.compute(cpu, &self.trial, block, &Pick::Run(rows.clone()), tile))?;
+            rows_seen.compute(&self.trial, block, &Pick::Run(rows.clone()), tile)?;
             for (i, row) in rows.enumerate().filter(|&(_, row)| block.weight(row) > 0.0) {
                 let (weight, size) = (block.weight(row), (rows_seen.margins[i] - rows_seen.targets[i]).abs());
                 histogram.vote(block.y[row], weight);

@@ -48,6 +48,43 @@ pub struct Typical {
     pub deviation: f64,
     /// The share of the values that differ from it.
     pub differing: f32,
+    pub digits: Digits,
+}
+
+/// What the last bits of some values show of their rounding. Single precision is often widened on the way here.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Digits {
+    /// Whole numbers and short fractions, which any precision holds.
+    Few,
+    Single,
+    Double,
+}
+
+impl Digits {
+    fn of(value: f64) -> Self {
+        /// The bits of an `f64` that an `f32` lacks, and the last eight that it has.
+        const EXTRA: u64 = (1 << 29) - 1;
+        const LAST: u64 = 0xff << 29;
+        const EXACT_INTEGERS: f64 = (1 << 24) as f64;
+        match value.to_bits() {
+            bits if bits & EXTRA != 0 => Self::Double,
+            bits if bits & LAST == 0 || (value.abs() < EXACT_INTEGERS && value as i32 as f64 == value) => Self::Few,
+            _ => Self::Single,
+        }
+    }
+}
+
+impl Sample {
+    /// The relative rounding in each column's values. One that the sample says nothing of goes with the others.
+    pub fn rounding(&self, columns: usize) -> Vec<f64> {
+        let of = |digits| 0.5 * if digits == Digits::Single { f32::EPSILON.into() } else { f64::EPSILON };
+        let usual = self.columns.iter().map(|typical| typical.digits).max().unwrap_or(Digits::Few);
+        let mut rounding = vec![of(usual); columns];
+        for typical in self.columns.iter().filter(|typical| typical.deviation > 0.0) {
+            rounding[typical.column] = of(typical.digits);
+        }
+        rounding
+    }
 }
 
 impl Pass for MeasureShape {
@@ -139,7 +176,13 @@ fn sample(block: &Block) -> Result<Sample> {
     });
     let median_target = typical[columns.len()].median;
     typical.truncate(columns.len());
-    typical.iter_mut().zip(columns).for_each(|(typical, column)| typical.column = column);
+    for (place, (typical, column)) in typical.iter_mut().zip(columns).enumerate() {
+        let mut digits = table[place..].iter().step_by(width).map(|&value| Digits::of(value));
+        typical.column = column;
+        typical.digits = digits
+            .try_fold(Digits::Few, |most, own| (own < Digits::Double).then(|| most.max(own)))
+            .unwrap_or(Digits::Double);
+    }
     Ok(Sample { weight: block.total_weight, median_target, columns: typical })
 }
 
@@ -156,6 +199,6 @@ fn describe<C: Cpu>(mut values: [Lanes<C>; SAMPLE_ROWS], out: &mut Vec<Typical>)
         let ties = values.iter().filter(|distance| distance[lane] == 0.0).count();
         let (deviation, differing) =
             (values[(ties + SAMPLE_ROWS - 1) / 2][lane], 1.0 - ties as f32 / SAMPLE_ROWS as f32);
-        out.push(Typical { column: 0, median: median[lane], deviation, differing });
+        out.push(Typical { column: 0, median: median[lane], deviation, differing, digits: Digits::Few });
     }
 }

@@ -3,7 +3,10 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Additive, Evaluate, MeasureShape, Pass, Probe, ResidualSizes, RowNorms, Spreads, Trimmed, over_block};
+use super::{
+    Additive, CountMisled, Coupling, Evaluate, MeasureShape, Pass, Probe, ResidualSizes, RowNorms, Spreads, Trimmed,
+    over_block,
+};
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
 use crate::data::Block;
@@ -60,7 +63,7 @@ impl Source<'_> {
 /// Evaluates `$body` with `$P` naming the pass whose tag is `$tag`.
 macro_rules! with_pass {
     ($tag:expr, $P:ident => $body:expr) => {
-        with_pass!($tag, $P => $body, MeasureShape Evaluate Probe ResidualSizes RowNorms Spreads Trimmed)
+        with_pass!($tag, $P => $body, MeasureShape Evaluate Probe ResidualSizes RowNorms Spreads Trimmed CountMisled Coupling)
     };
     ($tag:expr, $P:ident => $body:expr, $($pass:ident)*) => {
         match $tag {

@@ -26,6 +26,14 @@ impl Additive for Moments {
     }
 }
 
+impl Trimmed {
+    /// What a window's sums are about. A centre outside it could be a huge value, beside which those inside have no digits.
+    pub fn centre(&self, window: usize) -> f64 {
+        let (column, [least, greatest]) = self.windows[window];
+        Some(self.origin.centre.at(column)).filter(|centre| (least..=greatest).contains(centre)).unwrap_or(0.0)
+    }
+}
+
 impl Pass for Trimmed {
     type Sums = Moments;
     const TAG: u8 = 7;
@@ -38,10 +46,11 @@ impl Pass for Trimmed {
         let (block, centre, windows) = (shard.block, &self.origin.centre, &self.windows);
         let (mut sums, mut first_window) = (vec![[0.0; 3]; windows.len()], vec![windows.len(); block.x.columns()]);
         windows.iter().enumerate().rev().for_each(|(place, (j, _))| first_window[*j] = place);
+        let centres: Vec<f64> = (0..windows.len()).map(|place| self.centre(place)).collect();
         let mut take = |place: usize, value: f64, weight: f64| {
-            let (j, [least, greatest]) = windows[place];
+            let (_, [least, greatest]) = windows[place];
             if value != 0.0 && weight > 0.0 && (least..=greatest).contains(&value) {
-                let ([count, first, second], shifted) = (&mut sums[place], value - centre.at(j));
+                let ([count, first, second], shifted) = (&mut sums[place], value - centres[place]);
                 (*count, *first, *second) =
                     (*count + weight, *first + weight * shifted, *second + weight * shifted * shifted);
             }

@@ -124,6 +124,10 @@ impl Nonzeros {
         if scale > 0.0 && factor * factor * scale < self.squared_scale(total) { shrunk } else { self }
     }
 
+    pub fn has_zeros(&self, total: f64) -> bool {
+        Self::share_of_zeros(self.weight, total) > 0.0
+    }
+
     #[inline(always)]
     fn share_of_zeros(weight: f64, total: f64) -> f64 {
         let share = (total - weight) / total;

@@ -40,7 +40,8 @@ pub fn fit<'a>(
         data = if fit_intercept { data.centred(loss.is_of_residual()) } else { data };
         let strategy = needs_curvature.then(|| Strategy::new(&data, settings)).transpose()?;
         let curvature = &strategy.as_ref().map_or_else(Plan::diagonal, |strategy| strategy.first.clone()).curvature;
-        let count_nonzeros = settings.l2.is_none() || !cost::is_narrow(outputs, columns);
+        // The sizes of the cells can spare a classifier the pass that confirms its verdict.
+        let count_nonzeros = settings.l2.is_none() || loss.is_of_classes() || !cost::is_narrow(outputs, columns);
         let point;
         (data, point) = data.surveyed(&Survey { loss: loss.for_survey(), curvature, fit_intercept, count_nonzeros })?;
         data = if settings.l2.is_none() { data.tamed()? } else { data };

@@ -48,6 +48,9 @@ enum Progress {
 
 trait Descent {
     fn epoch(&mut self, loss_curve: &[f64]) -> Result<Epoch>;
+    /// Takes a second look at the gap of the last epoch, before it ends the fit. Only if `may_act` does what
+    /// it finds change the coming epochs, so that an observer changes no result.
+    fn confirm(&mut self, epoch: &mut Epoch, epochs: usize, may_act: bool) -> Result<()>;
     /// In the user's units.
     fn theta(&self) -> Theta;
     fn finish(self: Box<Self>) -> Carryover;
@@ -89,7 +92,7 @@ pub fn solve(
     start: Start,
     mut observer: Option<Observer>,
 ) -> Result<Solution> {
-    let team = objective.data.team;
+    let (team, has_doubts) = (objective.data.team, !objective.has_constant_curvature());
     let mut descent: Box<dyn Descent> = match settings.fixed_rate {
         Some(rate) => Box::new(textbook::Textbook::new(objective, settings, rate, start)?),
         None => Box::new(auto::Auto::new(objective, settings, start)?),
@@ -97,22 +100,24 @@ pub fn solve(
     let mut loss_curve = vec![];
     let (gap, ending) = loop {
         team.checkpoint()?;
-        let epoch = descent.epoch(&loss_curve)?;
+        let mut epoch = descent.epoch(&loss_curve)?;
         loss_curve.push(epoch.objective);
-        let limit = if observer.as_mut().map_or(Ok(false), |observe| observe(&epoch, &descent.theta()))? {
-            Some(Ending::Requested)
-        } else if epoch.progress == Progress::Stalled && settings.tol.is_some() {
-            Some(Ending::Stalled)
-        } else {
-            (loss_curve.len() >= settings.max_iter).then_some(Ending::OutOfEpochs)
+        let is_close = |epoch: &Epoch| epoch.gap.zip(settings.tol).is_some_and(|(gap, tol)| gap <= tol);
+        let is_last = loss_curve.len() >= settings.max_iter;
+        let may_end = is_last || epoch.progress != Progress::Unfinished;
+        // An observer may end any epoch.
+        if is_close(&epoch) && has_doubts && (may_end || observer.is_some()) {
+            descent.confirm(&mut epoch, loss_curve.len(), may_end)?;
+        }
+        let is_requested = observer.as_mut().map_or(Ok(false), |observe| observe(&epoch, &descent.theta()))?;
+        let ending = match epoch.progress {
+            _ if is_close(&epoch) && (may_end || is_requested) => Ending::Converged,
+            _ if is_requested => Ending::Requested,
+            Progress::Stalled if settings.tol.is_some() => Ending::Stalled,
+            _ if is_last => Ending::OutOfEpochs,
+            _ => continue,
         };
-        let is_close = epoch.gap.zip(settings.tol).is_some_and(|(gap, tol)| gap <= tol);
-        if is_close && (epoch.progress == Progress::Steady || limit.is_some()) {
-            break (epoch.gap, Ending::Converged);
-        }
-        if let Some(ending) = limit {
-            break (epoch.gap, ending);
-        }
+        break (epoch.gap, ending);
     };
     let theta = descent.theta();
     if !theta.is_finite() {

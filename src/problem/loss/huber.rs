@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CurvatureKind, Description, LossFunction, Parameters, Term};
+use super::{CurvatureKind, Description, LossFunction, Parameters, Term, Terms};
 
 /// Of the curvature `delta / |error|` that reweighted least squares gives an outlier. Newton's method gives none.
 const OUTLIER_SHARE: f64 = 0.1;
@@ -27,9 +27,9 @@ impl LossFunction for Huber {
 
     #[inline(always)]
     fn describe(self) -> Description {
-        // Outliers are given curvature that they do not have.
-        let (curvature, slack) = (CurvatureKind::Approximate, 100.0);
-        Description { curvature, slack, scale: Some(self.delta), ..Description::OF_RESIDUAL }
+        // Outliers are given curvature that they do not have, so it is never believed without a look at the rows.
+        let (curvature, slack, steady_move) = (CurvatureKind::Approximate, 4.0, 0.0);
+        Description { curvature, slack, steady_move, scale: Some(self.delta), ..Description::OF_RESIDUAL }
     }
 
     fn with_scale(self, delta: f64) -> Self {
@@ -42,6 +42,22 @@ impl LossFunction for Huber {
         let slope = error.max(-delta).min(delta);
         let curvature = if error.abs() <= delta { 1.0 } else { OUTLIER_SHARE * delta / error.abs() };
         Term { value: slope * (error - 0.5 * slope), slope, curvature }
+    }
+
+    /// A row outside `delta`, or on its way there, gets its tangent.
+    fn straighten(self, targets: &[f64], margins: &mut [f64], moves: &[f64], terms: &mut Terms, misled: &mut [bool]) {
+        /// What a tangent keeps of its curvature. Along a straight stretch where slopes fail to cancel by a share `s`, the
+        /// gain is `s` of the rows' loss, and this predicts more unless `s` is under 2e-9.
+        const TRACE: f64 = 1e-8;
+        /// The next step will differ a little, and should find no more such rows.
+        const SAFETY: f64 = 4.0;
+        for (i, (&target, &margin)) in targets.iter().zip(&*margins).enumerate() {
+            let (size, curvature) = ((margin - target).abs(), self.at(target, margin).curvature);
+            if size + SAFETY * moves[i].abs() > self.delta && terms.curvatures[i] == curvature {
+                terms.curvatures[i] *= TRACE;
+                misled[i] = size.max((margin - target + moves[i]).abs()) > self.delta;
+            }
+        }
     }
 
     #[inline(always)]

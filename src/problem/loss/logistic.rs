@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Description, LossFunction, Parameters, Term};
+use super::{Description, LossFunction, Parameters, Term, Terms};
 use crate::base::simd::{exp_of_negative, ln_1p_of_fraction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,8 +13,8 @@ pub struct Logistic;
 pub(super) fn visible(curvature: f64, slope: f64) -> f64 {
     /// So that such a row asks for a step of no more than ten thousand.
     const PER_SLOPE: f64 = 1e-4;
-    /// Products of curvatures must not become subnormal.
-    const LEAST: f64 = 1e-100;
+    /// Never zero, yet less than 1 even beside the square of the largest cell that a fit accepts.
+    const LEAST: f64 = 1e-280;
     curvature.max(PER_SLOPE * slope.abs()).max(LEAST)
 }
 
@@ -44,6 +44,17 @@ impl LossFunction for Logistic {
             value: wrongness.max(0.0) + ln_1p_of_fraction(odds),
             slope: sign * wrong,
             curvature: visible(odds * likelier * likelier, wrong),
+        }
+    }
+
+    /// Near the optimum only a row that is all but certain can move far, and it gets the loss's asymptote, which is zero.
+    /// The way that it moves says nothing: a sketch's error can decide that.
+    fn straighten(self, _: &[f64], _: &mut [f64], moves: &[f64], terms: &mut Terms, misled: &mut [bool]) {
+        for (i, moved) in moves.iter().enumerate() {
+            misled[i] = moved.abs() > self.describe().steady_move && terms.slopes[i] != 0.0;
+            if misled[i] {
+                (terms.values[i], terms.slopes[i], terms.curvatures[i]) = (0.0, 0.0, visible(0.0, 0.0));
+            }
         }
     }
 

@@ -51,6 +51,19 @@ pub trait LossFunction: Copy {
         }
     }
 
+    /// Where `moves` of the margins would take a row to a stretch of the loss that curves less than its term says, replaces
+    /// the term with that of a function that lies below the loss and is straight there. Marks in `misled` the rows on
+    /// which a Newton step had relied. The slices are laid out like the slopes.
+    fn straighten(
+        self,
+        _targets: &[f64],
+        _margins: &mut [f64],
+        _moves: &[f64],
+        _terms: &mut Terms,
+        _misled: &mut [bool],
+    ) {
+    }
+
     /// A curvature for a Newton step on one row, which has no line search to catch it: enough that the step does not
     /// go far past the row's target.
     fn steady_curvature(self, target: f64, margin: f64, slope: f64, curvature: f64) -> f64;
@@ -63,8 +76,9 @@ pub struct Description {
     pub outputs: usize,
     pub targets: Targets,
     pub curvature: CurvatureKind,
-    /// How many times the gain that its curvature predicts can be too low.
+    /// How many times the gain that its curvature predicts can be too low, while no margin moves further than `steady_move`.
     pub slack: f64,
+    pub steady_move: f64,
     /// Whether it depends on `h - y` alone. The targets can then be centred, and least squares gives the start.
     pub is_of_residual: bool,
     /// Whether adding one number to all of a row's margins changes nothing.
@@ -97,7 +111,9 @@ impl Description {
         outputs: 1,
         targets: Targets::Classes,
         curvature: CurvatureKind::Exact,
+        // Over such a move, the curvature of a class falls by no more than `e^0.5`.
         slack: 2.0,
+        steady_move: 0.5,
         is_of_residual: false,
         is_shift_invariant: false,
         scale: None,
@@ -243,6 +259,17 @@ impl Loss {
         out.slopes.resize(margins.len(), 0.0);
         out.curvatures.resize(margins.len(), 0.0);
         dispatch!(_ => each!(self, loss => loss.at_rows(targets, margins, out)));
+    }
+
+    pub fn straighten(
+        self,
+        targets: &[f64],
+        margins: &mut [f64],
+        moves: &[f64],
+        terms: &mut Terms,
+        misled: &mut [bool],
+    ) {
+        each!(self, loss => loss.straighten(targets, margins, moves, terms, misled))
     }
 
     #[inline(always)]

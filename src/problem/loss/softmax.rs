@@ -26,7 +26,16 @@ impl LossFunction for Softmax {
     fn describe(self) -> Description {
         // Classes that are confused with each other move together more freely than each does alone.
         let (curvature, slack) = (CurvatureKind::Approximate, 1e3);
-        Description { outputs: self.classes, curvature, slack, is_shift_invariant: true, ..Description::OF_CLASSES }
+        // Two margins can move apart.
+        let steady_move = 0.5 * Description::OF_CLASSES.steady_move;
+        Description {
+            outputs: self.classes,
+            curvature,
+            slack,
+            steady_move,
+            is_shift_invariant: true,
+            ..Description::OF_CLASSES
+        }
     }
 
     /// One class against all the others.
@@ -53,6 +62,20 @@ impl LossFunction for Softmax {
                 slopes[i] = if targets[i] == class as f64 { -against } else { chance };
                 curvatures[i] = visible(chance * against, slopes[i]);
             }
+        }
+    }
+
+    /// A class that moves far against a row's own is struck from that row.
+    fn straighten(self, targets: &[f64], margins: &mut [f64], moves: &[f64], terms: &mut Terms, misled: &mut [bool]) {
+        let (rows, steady_move) = (targets.len(), 2.0 * self.describe().steady_move);
+        for (at, (margin, moved)) in margins.iter_mut().zip(moves).enumerate() {
+            let own_move = moves.get(targets[at % rows] as usize * rows + at % rows);
+            if own_move.is_some_and(|own_move| (own_move - moved).abs() > steady_move) && terms.slopes[at] != 0.0 {
+                (*margin, misled[at % rows]) = (f64::MIN, true);
+            }
+        }
+        if misled.contains(&true) {
+            self.at_rows(targets, margins, terms);
         }
     }
 

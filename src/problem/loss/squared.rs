@@ -16,7 +16,12 @@ impl LossFunction for HalfSquared {
 
     #[inline(always)]
     fn describe(self) -> Description {
-        Description { curvature: CurvatureKind::Constant, slack: 1.0, ..Description::OF_RESIDUAL }
+        Description {
+            curvature: CurvatureKind::Constant,
+            slack: 1.0,
+            steady_move: f64::INFINITY,
+            ..Description::OF_RESIDUAL
+        }
     }
 
     #[inline(always)]

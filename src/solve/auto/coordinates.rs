@@ -113,7 +113,7 @@ impl<'a> Coordinates<'a> {
         match &self.axes {
             Axes::Scaled { factors, centre } => {
                 own.fill(block.x, pick.clone(), Reading::linear(centre))?;
-                own.scale_columns(factors);
+                own.map_cells(|j, value| value * factors[j]);
             }
             Axes::Rotated { basis_by_row, intercepts } => {
                 let rows = own.dense_mut(pick.count(), basis_by_row.nrows());

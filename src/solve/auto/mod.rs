@@ -10,7 +10,7 @@ mod line_search;
 mod stepper;
 mod svrg;
 
-use super::judge::Judge;
+use super::judge::{Judge, Objection};
 use super::{Carryover, Descent, Epoch, Progress, Record, Start, prox};
 use crate::base::error::Result;
 use crate::base::simd;
@@ -21,7 +21,7 @@ use crate::hessian::Hessian;
 use crate::objective::Objective;
 use crate::pass::Detail;
 use crate::problem::loss::CurvatureKind;
-use crate::settings::Settings;
+use crate::settings::{Method, Settings};
 use huber_scale::HuberScale;
 use stepper::{Stepper, without_common_shift};
 
@@ -29,6 +29,9 @@ use stepper::{Stepper, without_common_shift};
 const PATIENCE: usize = 50;
 /// The most epochs within `tol` that are spent on bringing tiny coefficients to zero.
 const MOST_FINISHING_EPOCHS: usize = 5;
+
+/// A step that gains this share of `tol` was worth its passes.
+const SOME_USE: f64 = 1e-3;
 
 pub struct Auto<'a> {
     objective: Objective<'a>,
@@ -42,6 +45,9 @@ pub struct Auto<'a> {
     last_step: Option<Theta>,
     gap: f64,
     lowest: [Record; 2],
+    /// Why the last epoch was not within `tol` after all, and how many such objections have led nowhere.
+    objection: Option<Objection>,
+    idle_objections: usize,
     /// Epochs that began within `tol`.
     finishing_epochs: usize,
 }
@@ -65,20 +71,22 @@ impl<'a> Auto<'a> {
                 hessian.measure_at(&objective, theta)?
             };
         }
-        let (gap, stepper) = (judge.estimate(&objective, &hessian, &point), Stepper::new(&objective, settings));
-        let (tol, last_step, lowest, finishing_epochs) = (settings.tol, None, [Record::NONE; 2], 0);
+        // What a faint direction is worth shows only once the others have converged.
+        let has_faint = hessian.faint_gain(&point.gradient).is_some();
         Ok(Self {
+            tol: settings.tol,
+            gap: if has_faint { f64::INFINITY } else { judge.estimate(&objective, &hessian, &point) },
+            stepper: Stepper::new(&objective, settings.method, settings.shuffle.then_some(settings.seed)),
             objective,
-            tol,
             hessian,
             judge,
-            stepper,
             huber_scale,
             point,
-            last_step,
-            gap,
-            lowest,
-            finishing_epochs,
+            last_step: None,
+            lowest: [Record::NONE; 2],
+            objection: None,
+            idle_objections: 0,
+            finishing_epochs: 0,
         })
     }
 
@@ -105,7 +113,8 @@ impl<'a> Auto<'a> {
             self.last_step = Some(self.hessian.solve(&self.point.gradient));
             return Some(self.gap);
         }
-        let is_worthwhile = is_first && cost::pass_is_worth_saving(self.objective.data.shape.work);
+        let is_worthwhile =
+            is_first && self.gap.is_finite() && cost::pass_is_worth_saving(self.objective.data.shape.work);
         let error = is_worthwhile.then(|| self.hessian.newton_error(&self.objective))??;
         let (step, start) = (self.hessian.solve(&self.point.gradient), self.point.value);
         let least = (1.0 - GAIN_ERROR * error) * start - 0.5 * step.dot(&self.point.gradient);
@@ -132,6 +141,29 @@ impl<'a> Auto<'a> {
         Ok(true)
     }
 
+    /// Steps by the curvature of the last objection, if there was one. Returns whether that was of any use.
+    fn answer_objection(&mut self) -> Result<bool> {
+        let (objective, Point { theta, value, .. }) = (&self.objective, &self.point);
+        let from = |gradient| Point { theta: theta.clone(), value: *value, gradient, quadratics: vec![] };
+        let lower = match self.objection.take() {
+            None => None,
+            Some(Objection::Straightened(hessian, at)) => {
+                Stepper::new(objective, Method::Batch, None).descend(objective, &hessian, &from(at.gradient), 0)?
+            }
+            Some(Objection::Coupled { step, gradient }) => {
+                line_search::backtrack(objective, &from(gradient), None, |length| {
+                    without_common_shift(objective, theta.plus(length, &step))
+                })?
+            }
+        };
+        let least_gain = SOME_USE * self.tol.unwrap_or(0.0) * value;
+        let Some(lower) = lower.filter(|lower| value - lower.value > least_gain) else { return Ok(false) };
+        self.point = self.hessian.measure_at(&self.objective, lower.theta)?;
+        (self.lowest, self.idle_objections) = ([Record::NONE; 2], 0);
+        self.stepper.restart();
+        Ok(true)
+    }
+
     /// Returns whether Huber's `delta` changed, and the objective with it.
     fn follow_huber_scale(&mut self) -> Result<bool> {
         let (loss, Some(scale)) = (self.objective.problem.loss, &mut self.huber_scale) else { return Ok(false) };
@@ -145,17 +177,17 @@ impl<'a> Auto<'a> {
     /// Updates the gap. Returns whether the preconditioner became another kind on the way.
     fn judge(&mut self) -> Result<bool> {
         let Self { objective, hessian, judge, stepper, point, .. } = self;
-        let detail = hessian.detail();
-        self.gap = judge.gap(objective, hessian, point)?;
-        if hessian.detail() != detail {
-            // The diagonal's steps were free to wander where the new preconditioner's cannot follow.
+        let upgraded;
+        (self.gap, upgraded) = judge.gap(objective, hessian, point)?;
+        if upgraded {
+            // The old steps were free to wander where the new preconditioner's cannot follow.
             *point = objective.evaluate(confined(objective, hessian, &point.theta), None)?;
             (self.gap, self.lowest) = (judge.estimate(objective, hessian, point), [Record::NONE; 2]);
             stepper.restart();
             return Ok(true);
         }
         let has_true_curvature = objective.problem.loss.describe().curvature == CurvatureKind::Exact;
-        if has_true_curvature && detail == Detail::Exact && hessian.is_fresh(objective) {
+        if has_true_curvature && hessian.detail() == Detail::Exact && hessian.is_fresh(objective) {
             // Past moves only spoil a step that is Newton's already.
             stepper.restart();
         }
@@ -170,7 +202,7 @@ impl Descent for Auto<'_> {
             return Ok(Epoch { objective, gap: Some(gap), progress: Progress::Steady });
         }
         self.finishing_epochs += usize::from(self.tol.is_some_and(|tol| self.gap <= tol));
-        let moved = self.step(loss_curve.len())?;
+        let moved = self.answer_objection()? | self.step(loss_curve.len())?;
         let rescaled = self.follow_huber_scale()?;
         let upgraded = self.judge()?;
         let idle_epochs = self.lowest[0].age_after(self.point.value).min(self.lowest[1].age_after(self.gap));
@@ -188,6 +220,19 @@ impl Descent for Auto<'_> {
             Progress::Steady
         };
         Ok(Epoch { objective, gap: self.tol.map(|_| self.gap), progress })
+    }
+
+    fn confirm(&mut self, epoch: &mut Epoch, epochs: usize, may_act: bool) -> Result<()> {
+        let (gap, objection) = self.judge.confirm(&self.objective, &self.hessian, &self.point, epochs)?;
+        epoch.gap = Some(gap);
+        if may_act && objection.is_some() {
+            // A wild row that rightly holds a coefficient blocks every such step, so they are tried ever more seldom.
+            self.idle_objections += 1;
+            if self.idle_objections.is_power_of_two() {
+                (self.objection, epoch.progress) = (objection, Progress::Steady);
+            }
+        }
+        Ok(())
     }
 
     fn theta(&self) -> Theta {

@@ -10,7 +10,7 @@ use crate::cost;
 use crate::dataset::Point;
 use crate::hessian::Hessian;
 use crate::objective::Objective;
-use crate::settings::{Method, Settings};
+use crate::settings::Method;
 use crate::solve::prox::ProximalNewton;
 
 pub struct Stepper {
@@ -33,11 +33,11 @@ enum Kind {
 }
 
 impl Stepper {
-    pub fn new(objective: &Objective, settings: &Settings) -> Self {
-        let kind = match settings.method {
+    pub fn new(objective: &Objective, method: Method, seed: Option<u64>) -> Self {
+        let kind = match method {
             _ if objective.problem.penalty.has_l1() => Kind::ProximalNewton(ProximalNewton::default()),
             Method::Batch => Kind::Lbfgs,
-            method => Kind::Svrg { method, seed: settings.shuffle.then_some(settings.seed) },
+            method => Kind::Svrg { method, seed },
         };
         let (shape, outputs) = (&objective.data.shape, objective.problem.loss.outputs());
         let memory = cost::lbfgs_memory(shape.work, outputs, outputs * simd::padded(shape.columns + 1));
@@ -73,7 +73,10 @@ impl Stepper {
             if objective.has_constant_curvature() {
                 return line_search::on_parabola(objective, from, &direction, &mut self.reach);
             }
-            line_search::backtrack(objective, from, curvature.clone(), |length| from.theta.plus(length, &direction))
+            line_search::backtrack(objective, from, curvature.clone(), |length| {
+                // Rounding in a long step would leave a shift that no later one removes.
+                without_common_shift(objective, from.theta.plus(length, &direction))
+            })
         };
         let lower = match &mut self.kind {
             Kind::Lbfgs if objective.has_constant_curvature() => search(lbfgs.direction(&from.gradient, solve)?)?,

@@ -48,7 +48,7 @@ pub fn solve(
         if is_flat {
             block.read_weights(&pick, 1.0, &mut chunk.weights);
         } else {
-            dispatch!(cpu => chunk.linearised.compute(cpu, &trial, block, &pick, chunk.raw.tile()))?;
+            chunk.linearised.compute(&trial, block, &pick, chunk.raw.tile())?;
             chunk.weights.clone_from(&chunk.linearised.terms.curvatures);
         }
         chunk.zeros.resize(pick.count(), 0.0);

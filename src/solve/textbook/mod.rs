@@ -136,7 +136,7 @@ impl Descent for Textbook<'_> {
         if !hessian.is_fresh(objective) && (stalled || (loss_curve.len() + 1).is_power_of_two()) {
             point = hessian.measure_at(objective, point.theta)?;
         }
-        let gap = judge.gap(objective, hessian, &mut point)?;
+        let (gap, _) = judge.gap(objective, hessian, &mut point)?;
         // Near the optimum the batch method's loss stops changing in its last digit while the gradient still falls.
         stalled &= !is_batch || self.lowest_gap.age_after(gap) >= PATIENCE;
         self.point = Some(point);
@@ -145,6 +145,13 @@ impl Descent for Textbook<'_> {
             gap: Some(gap),
             progress: if stalled { Progress::Stalled } else { Progress::Steady },
         })
+    }
+
+    fn confirm(&mut self, epoch: &mut Epoch, epochs: usize, _: bool) -> Result<()> {
+        if let (Some((hessian, judge)), Some(point)) = (&self.test, &self.point) {
+            epoch.gap = Some(judge.confirm(&self.objective, hessian, point, epochs)?.0);
+        }
+        Ok(())
     }
 
     fn theta(&self) -> Theta {
