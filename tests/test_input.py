@@ -189,7 +189,7 @@ BAD_PARAMETERS = {
     "loss": ["hinge"],
     "huber_delta": [0],
     "l1": [-1, 10**400],
-    "l2": [-1, "auto", [1]],
+    "l2": [-1, "best", [1]],
     "fit_intercept": ["yes"],
     "shuffle": [None],
     "half_life": [0, 0.5],
