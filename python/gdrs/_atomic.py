@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import stat
 import sys
 from collections.abc import Iterator
@@ -24,7 +23,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield stream
         return
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")
+    draft = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
     has_access_to_keep = target.exists() and os.name == "posix"
     # Private at first, because whoever opens the draft can go on reading it after its mode has changed.
     mode = 0o600 if has_access_to_keep else 0o666

@@ -1,7 +1,7 @@
 """Checks an estimator's parameters, alone and in combination."""
 
 import math
-import secrets
+import os
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -140,7 +140,7 @@ def _half_life(value: object) -> float | None:
 
 def _seed(random_state: object) -> int:
     if random_state is None:
-        return secrets.randbits(64)
+        return int.from_bytes(os.urandom(8), "little")
     if not isinstance(random_state, Integral) and isinstance(random_state, np.random.RandomState | np.random.Generator):
         return int.from_bytes(random_state.bytes(8), "little")
     seed = _integer("random_state", random_state)
