@@ -44,6 +44,7 @@ class GDRegressor(Estimator):
     l2 : float or "auto"
         The ridge penalty. "auto" is a mild one that does not depend on units.
     fit_intercept : bool
+        Whether to learn an intercept. Without one, the model passes through the origin.
     shuffle : bool
         Whether "sgd" and "minibatch" visit the rows in a new order each epoch.
     half_life : float or None
