@@ -23,6 +23,7 @@
 //! | [`solve`] | The driver, the textbook rules and the steppers of `"auto"` |
 //! | [`online`] | The learner behind `partial_fit` |
 //! | [`model`] | Coefficients, learner and report together: predicting, and the state to save |
+//! | [`read`] | Text files as columns, for the command |
 //! | `python` | The binding, behind the Cargo feature of that name |
 
 pub mod base;
@@ -39,6 +40,7 @@ pub mod pass;
 pub mod problem;
 #[cfg(feature = "python")]
 mod python;
+pub mod read;
 pub mod settings;
 pub mod solve;
 pub mod table;

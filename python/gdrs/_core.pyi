@@ -131,3 +131,48 @@ def cores() -> int: ...
 def reads_in_place(array: NDArray[Any]) -> bool: ...
 def is_floats(array: object) -> bool: ...
 def is_block(x: object, y: object) -> bool: ...
+
+class read:
+    """A submodule: the command's text reader. A separator of "" is any run of spaces."""
+
+    MOST_SPELLINGS: int
+
+    class LineError(ValueError): ...
+
+    @final
+    class Parsed:
+        bytes: int
+        line_count: int
+        lines: NDArray[np.uint32]
+        empty_rows: NDArray[np.uint32]
+        numbers: _Floats
+        oddities: list[list[tuple[bool, str, int, int]]]
+        codes: NDArray[np.int32]
+        spellings: list[list[str]]
+        last_label: str
+        stray_key: str | None
+        sparse: tuple[_Floats, NDArray[np.int32], NDArray[np.int64]] | None
+
+    @final
+    class Parser:
+        def __new__(
+            cls, layout: str | list[str] | None, uses: Sequence[object], markers: Sequence[str]
+        ) -> read.Parser: ...
+        def parse(self, chunk: NDArray[np.uint8], most_rows: int) -> read.Parsed: ...
+
+    @staticmethod
+    def default_threads() -> int: ...
+    @staticmethod
+    def whole_rows(chunk: NDArray[np.uint8], between_cells: str | None) -> int: ...
+    @staticmethod
+    def first_rows(
+        chunk: NDArray[np.uint8], between_cells: str, most_rows: int, most_cells: int
+    ) -> list[tuple[list[str], int, int]]: ...
+    @staticmethod
+    def json_keys(chunk: NDArray[np.uint8], most_keys: int) -> list[str]: ...
+    @staticmethod
+    def values(cells: Sequence[str], format: object, markers: Sequence[str]) -> _Floats: ...
+    @staticmethod
+    def lines(
+        rows: int, labels: tuple[list[str], NDArray[np.int32]] | None, numbers: _Floats, between_cells: str
+    ) -> bytes: ...

@@ -38,7 +38,7 @@ pub fn cores() -> usize {
 }
 
 /// `OMP_NUM_THREADS`, which joblib and Dask set in their workers to prevent oversubscription, or else every core.
-fn default_threads() -> usize {
+pub fn default_threads() -> usize {
     // Counting the cores reads several files. A lock around the count could be held at a `fork`.
     static CORES: AtomicUsize = AtomicUsize::new(0);
     if CORES.load(Ordering::Relaxed) == 0 {

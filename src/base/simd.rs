@@ -4,7 +4,7 @@
 //! Whatever a kernel calls must be `#[inline(always)]`, or it is compiled for the baseline CPU.
 
 use aligned_vec::{AVec, ConstAlign};
-use fearless_simd::{ExtractToken, Level, SimdNarrow, SimdSplit, f32x16, f64x8, mask64x8, u64x8};
+use fearless_simd::{ExtractToken, Level, SimdFrom, SimdNarrow, SimdSplit, f32x16, f64x8, mask64x8, u64x8};
 
 pub use fearless_simd::{Select, Simd as Cpu, SimdBase, SimdFloat, SimdMask};
 
@@ -125,6 +125,14 @@ impl<C: Cpu> Tail<C> {
 #[inline(always)]
 pub fn nonzero_lanes<C: Cpu>(cpu: C, lanes: Lanes<C>) -> u64 {
     lanes.simd_eq(splat(cpu, 0.0)).to_bitmask() ^ 0xff
+}
+
+/// A bit for each of the bytes that is from `low` to `high`. Every CPU has registers of this width.
+#[inline(always)]
+pub fn bytes_between(bytes: &[u8; 16], low: u8, high: u8) -> u32 {
+    dispatch_at!(Level::baseline(), cpu => {
+        (fearless_simd::u8x16::simd_from(cpu, *bytes) - low).simd_le(high - low).to_bitmask() as u32
+    })
 }
 
 /// The totals of four vectors, in a third of the shuffles that four separate totals take.

@@ -10,6 +10,7 @@ mod coded;
 mod columns;
 mod fit;
 mod model;
+mod read;
 mod records;
 mod schema;
 mod settings;
@@ -36,6 +37,8 @@ mod _core {
     use super::columns::{Dictionary, code_numbers, code_text, read_objects, spell};
     #[pymodule_export]
     use super::fit::{add_answers, aged_weights, answer, fit_blocks, fit_on_workers, fit_rows};
+    #[pymodule_export]
+    use super::read::read;
     #[pymodule_export]
     use super::records::{learn_record, predict_record};
     #[pymodule_export]
