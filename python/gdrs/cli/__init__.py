@@ -2,48 +2,53 @@
 
 A file becomes a model in these steps, one module each:
 
-    source     opens it with DuckDB, and `layout` finds its separator and header
-    schema     says what each column is for, and finds those columns in later files
-    cells      turns text into numbers, in SQL
-    query      checks each row, in SQL
-    reader     streams the rows as blocks, which `spool` keeps for further passes
-    features   makes a block into the estimator's X, y and weights
+    inputs     finds the files, and `chunks` reads their bytes
+    text       opens CSV, JSON Lines or LIBSVM as a `source`, whose `layout` it finds; or `parquet` does
+    columns    says what each column is for, and finds those columns in later files
+    reader     streams those columns as blocks, once `cells` has found how they are written
+    problems   gathers all that is wrong with them into one message, as does `fit_problems`
+    rows       makes a block into the estimator's table, which `spool` keeps for further passes
 """
 
+import gc
+import importlib
 import os
 import signal
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 
 import gdrs
 from gdrs.cli.arguments import parser
-from gdrs.cli.terminal import note
-
-EXTRA = ("duckdb", "nanoarrow", "tqdm")
+from gdrs.cli.terminal import ManyLinesError, note
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
-    arguments = parser().parse_args(argv)
-    if not all(map(find_spec, EXTRA)):
-        note(f"gdrs: the command needs three more packages: pip install {' '.join(EXTRA)}")
-        return 1
-    from gdrs.cli import commands
+    if argv is None:
+        # This is a process of its own. Tracing what it has imported, and again at exit, is a tenth of a small fit.
+        gc.freeze()
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = parser(words).parse_args(words, Namespace(words=words))
+    module = importlib.import_module("gdrs.cli.training" if arguments.command == "fit" else "gdrs.cli.commands")
 
     try:
         with _unwinding_on_signals() as received, warnings.catch_warnings():
             warnings.simplefilter("always", gdrs.ConvergenceWarning)
             warnings.showwarning = lambda message, *_, **__: note(f"gdrs: warning: {message}")
-            getattr(commands, arguments.command)(arguments)
+            getattr(module, arguments.command)(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
         return 128 + (received[0] if received else signal.SIGINT)
+    except ManyLinesError as error:
+        for line in f"gdrs: error: {error.args[0]}", *error.args[1:]:
+            note(line)
+        return 1
     except (ValueError, TypeError, OSError, MemoryError, gdrs.DivergenceError) as error:
         note(f"gdrs: error: {str(error) or 'out of memory'}")
         return 1
@@ -67,10 +72,6 @@ def _unwinding_on_signals() -> Iterator[list[int]]:
     }
     try:
         yield received
-    except Exception:
-        if received:  # DuckDB replaces the exception with one of its own.
-            raise KeyboardInterrupt from None
-        raise
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

@@ -1,173 +1,202 @@
-"""fit, predict, update and show."""
+"""The commands that start from a saved model: predict, update and show."""
 
 import json
-import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
-from dataclasses import fields
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import gdrs
-from gdrs.cli import report
-from gdrs.cli.arguments import ESTIMATOR_OPTIONS
-from gdrs.cli.features import Features, measure_levels
-from gdrs.cli.levels import classes_of, level_of
-from gdrs.cli.output import TABLE_SUFFIXES, PredictionWriter, check_output, opened
-from gdrs.cli.reader import Reader
-from gdrs.cli.schema import Schema, choose_columns, match_columns, schema_of
+from gdrs import _core, _params
+from gdrs._rows import Csr
+from gdrs.cli import parameters, report
+from gdrs.cli.columns import Column, Roles, match_columns, roles_of
+from gdrs.cli.inputs import STANDARD_INPUT, Input, find_inputs
+from gdrs.cli.output import Writer, check_output, writing
+from gdrs.cli.problems import Problems
+from gdrs.cli.reader import Reader, file_options, opened
+from gdrs.cli.rows import UNKNOWN, Classes, Mask, Rows, Sieve, needed_to_learn, shifted
 from gdrs.cli.score import Score
-from gdrs.cli.source import FileOptions, Source
-from gdrs.cli.spool import Spool
-from gdrs.cli.terminal import counted, note, progress
+from gdrs.cli.source import Texts
+from gdrs.cli.terminal import counted, listed, note, quoted
 
-COEFFICIENTS_AFTER_FIT = 100
+# Keeps a block's probabilities to 16 MB, however many classes there are.
+MOST_PROBABILITIES = 1 << 21
+EXAMPLES = 5
 
 
-def fit(arguments: Namespace) -> None:
-    model = new_model(arguments)
-    check_output(arguments.output, arguments.files)
-    if arguments.output.suffix.lower() in TABLE_SUFFIXES and arguments.output.exists():
-        raise ValueError(f"the model would replace the table {arguments.output}. Choose another name after -o")
+class Saved:
+    """A model, and how a file's rows become its `X`."""
 
-    with tempfile.TemporaryFile() as file:  # it has no name, so it goes away however the process ends
-        spool = Spool(file)
-        schema = read_training_files(arguments, spool)
-        classes = classes_of(schema.target.levels) if arguments.classify else None
-        features = Features(schema)
+    def __init__(self, path: Path) -> None:
+        model: Any = gdrs.load(path)
+        self.model = model
+        self.roles: Roles = roles_of(self.model)
+        self.labels: Any = getattr(self.model, "classes_", None)
+        self.sieve = Sieve(None if self.labels is None else Classes(self.labels))
+        self._takes_tables = self.model._features() is not None
+        self.learns_gaps = self.model.missing == "learn" and self._takes_tables
+        self._first_index = self.roles.first_index
+        self._has_noted_indices = False
 
-        def open_blocks() -> Iterator[tuple[Any, ...]]:
-            for values in spool:
-                for rows in features.split(values):
-                    yield rows.X, rows.labelled(classes), *([] if rows.weights is None else [rows.weights])
+    def features(self, rows: Rows) -> Any:
+        if isinstance(rows.features, Csr):
+            return self._sparse(rows.features)
+        if not self._takes_tables:
+            return np.array([rows.features[column.name] for column in self.roles.having("feature")], np.float64).T
+        return rows.table(self.roles)
 
-        with progress("fitting", "epochs") as advance:
-            model.fit_blocks(open_blocks, callback=lambda state: advance(1, f"loss {state.objective:.6g}"))
-        score = Score(classes)
-        for values in spool:
-            for rows in features.split(values):
-                score.add(rows, model.predict(rows.X))
-
-    model.table_ = schema.to_table()
-    if schema.named:
-        model.feature_names_in_ = np.array(schema.feature_names, object)
-    model.save(arguments.output)
-    report.fact("Read", f"{counted(spool.rows, 'row')} of {counted(len(schema.columns), 'column')}")
-    report.print_columns(model, schema)
-    report.print_coefficients(model, schema, COEFFICIENTS_AFTER_FIT)
-    report.fact("Score", score)
-    report.print_gap(model)
-    report.fact("Saved", arguments.output)
+    def _sparse(self, rows: Csr) -> Csr:
+        width, lowest = self.model.coef_.shape[-1], int(rows.indices.min(initial=1))
+        if self._first_index is None:
+            self._first_index = lowest
+            note(f"took the index {lowest} for the model's first column")
+        if lowest < self._first_index:
+            raise ValueError("it has the index 0, and the model's features count from 1")
+        if rows.shape[1] - self._first_index > width and not self._has_noted_indices:
+            self._has_noted_indices = True
+            note(f"left out the indices past {width + self._first_index - 1}, which the model does not have")
+        return shifted(rows, self._first_index, width)
 
 
 def predict(arguments: Namespace) -> None:
-    model, schema, classes = load(arguments.model)
-    if arguments.probabilities and classes is None:
+    saved, inputs = Saved(arguments.model), find_inputs(arguments.files)
+    if arguments.probabilities and saved.labels is None:
         raise ValueError("--probabilities needs a model fitted with --classify")
-    if arguments.output:
-        check_output(arguments.output, [arguments.model, arguments.file])
-    reader = later_file(arguments.file, arguments, schema, learning=False)
-    features, score = Features(schema), Score(classes)
-    with opened(arguments.output) as file:
-        writer = PredictionWriter(file, [] if classes is None else classes.tolist(), arguments.probabilities)
-        for values, whole in reader.blocks(skip_missing=True):
-            places = writer.written + np.flatnonzero(whole)
-            for rows in features.split(values):
-                predicted = model.predict(rows.X)
-                probabilities = model.predict_proba(rows.X) if arguments.probabilities else None
-                writer.write(predicted, probabilities, places[: len(predicted)])
-                places = places[len(predicted) :]
-                score.add(rows, predicted)
-            writer.fill_to(reader.rows)
-        writer.fill_to(reader.rows)
+    output = None if arguments.output == STANDARD_INPUT else arguments.output
+    if output:
+        check_output(output, [Input(arguments.model, {}), *inputs])
+    features, score = set(saved.roles.having("feature")), Score(saved.labels)
+    needed = set() if saved.learns_gaps else {column for column in features if None not in column.levels}
+    with writing(output, saved.labels, arguments.probabilities) as writer:
+        for origin in inputs:
+            with opened(origin, file_options(arguments, _params.threads(saved.model.n_jobs))) as source:
+                reader = Reader(source, saved.roles, match_columns(source, saved.roles, False, arguments.target))
+                problems, unseen = Problems(arguments.words, saved.roles), UnseenLevels(saved.roles)
+                problems.begin(reader)
+                for block in reader.blocks():
+                    problems.watch(block, features, gapless=())
+                    problems.raise_any(gapless=())
+                    whole = saved.sieve.whole_rows(block, needed, keep_empty=not needed)
+                    rows = saved.sieve.rows(block, whole)
+                    unseen.count(rows)
+                    write_predictions(saved, rows, whole, arguments.probabilities, writer, score)
+                saved.sieve.report(source, "no prediction for")
+                unseen.report(source)
+                if source.last_empty_rows:
+                    note(f"{source}: left out {counted(source.last_empty_rows, 'empty row')} at its end")
     if score.rows:
         note(f"Score: {score}")
 
 
+def write_predictions(
+    saved: Saved, rows: Rows, whole: Mask | None, probabilities: bool, writer: Writer, score: Score
+) -> None:
+    """A row that is not `whole` gets empty cells."""
+    labels, count = saved.labels, len(rows.y) if whole is None else len(whole)
+    width = 1 if labels is None else len(labels) * probabilities
+    step, done = MOST_PROBABILITIES // max(width, 1), 0
+    for start in range(0, count, step):
+        size = min(step, count - start)
+        places = np.arange(size) if whole is None else np.flatnonzero(whole[start : start + size])
+        numbers, classes = np.full((size, width), np.nan), None if labels is None else np.full(size, -1, np.int32)
+        if len(places):
+            part = rows.between(done, done + len(places))
+            X = saved.features(part)
+            predicted = saved.model.predict(X)
+            score.add(part, predicted)
+            if classes is None:
+                numbers[places, 0] = predicted
+            else:
+                classes[places] = np.searchsorted(labels, predicted)
+            if probabilities:
+                numbers[places] = saved.model.predict_proba(X)
+        writer.write(size, classes, numbers)
+        done += len(places)
+
+
+class UnseenLevels:
+    def __init__(self, roles: Roles) -> None:
+        self._known = {each.name: set(each.levels) for each in roles.having("feature") if each.kind == "category"}
+        self._rows: Counter[str] = Counter()
+        self._examples: defaultdict[str, dict[str, None]] = defaultdict(dict)
+
+    def count(self, rows: Rows) -> None:
+        for name, known in self._known.items():
+            cells = rows.features[name]  # type: ignore[call-overload]
+            assert isinstance(cells, Texts)
+            for level, count in zip(map(_core.spell, cells.spellings), cells.counts().tolist(), strict=True):
+                if count and level not in known:
+                    self._rows[name] += count
+                    if len(self._examples[name]) < EXAMPLES:
+                        self._examples[name][level] = None
+
+    def report(self, source: object) -> None:
+        for name, rows in self._rows.items():
+            note(
+                f"{source}: used the average level of {quoted(name)} for {counted(rows, 'row')} "
+                f"with a level not seen in training, such as {listed(list(self._examples[name]))}"
+            )
+
+
 def update(arguments: Namespace) -> None:
-    model, schema, classes = load(arguments.model)
-    check_output(arguments.model, arguments.files)
     loaded = version_on_disk(arguments.model)
-    features, learned = Features(schema), 0
-    for path in arguments.files:
-        for block in later_file(path, arguments, schema, learning=True).blocks(arguments.skip_missing):
-            for rows in features.split(block.values):
-                model.partial_fit(rows.X, rows.labelled(classes), sample_weight=rows.weights)
-                learned += len(rows.y)
+    saved, inputs = Saved(arguments.model), find_inputs(arguments.files)
+    model, roles, skip = saved.model, saved.roles, arguments.skip_missing
+    threads = model.set_params(**parameters.chosen(arguments, type(model)))._checked().threads
+    check_output(arguments.model, inputs)
+    needed = needed_to_learn(roles, saved.learns_gaps, skip)
+    problems, learned = Problems(arguments.words, roles), 0
+    for origin in inputs:
+        with opened(origin, file_options(arguments, threads)) as source:
+            reader = Reader(source, roles, match_columns(source, roles, True, arguments.target))
+            problems.begin(reader)
+            for block in reader.blocks():
+                problems.watch(block, reader.places, gapless=() if skip else needed)
+                if saved.sieve.classes is not None:
+                    watch_classes(problems, block, roles.target, saved.sieve.classes)
+                if problems.has_seen_enough:
+                    problems.raise_any(gapless=() if skip else needed)
+                rows = saved.sieve.rows(block, saved.sieve.whole_rows(block, needed, keep_empty=False))
+                if len(rows.y) and not problems.is_fatal:
+                    model.partial_fit(saved.features(rows), rows.labels(saved.labels), sample_weight=rows.weights)
+                    learned += len(rows.y)
+            reader.refuse_total()
+            if not problems.is_fatal:
+                saved.sieve.report(source, "skipped")
+    problems.raise_any(gapless=() if skip else needed)
     if version_on_disk(arguments.model) != loaded:
         raise ValueError(f"{arguments.model} was replaced during this update, which is not saved. Run it again")
     if learned:
         model.save(arguments.model)
     report.fact("Learned", f"{counted(learned, 'row')}, for {model.n_samples_seen_:,} in all")
-    report.print_coefficients(model, schema, COEFFICIENTS_AFTER_FIT)
+    report.print_new_levels(roles, roles_of(model))
+    report.print_coefficients(model, roles, report.FIRST_COEFFICIENTS)
     report.fact("Saved" if learned else "Unchanged", arguments.model)
 
 
+def watch_classes(problems: Problems, block: Any, target: Column, classes: Classes) -> None:
+    texts = block.cells[target]
+    strays = np.flatnonzero(classes.encode(texts) == UNKNOWN)
+    if len(strays):
+        problems.add_fault(target, block, strays[0], texts.spellings[texts.codes[strays[0]]].strip(), len(strays))
+
+
 def show(arguments: Namespace) -> None:
-    model, schema, _ = load(arguments.model)
+    saved = Saved(arguments.model)
+    model, roles = saved.model, saved.roles
     if arguments.json:
-        print(json.dumps(report.as_json(model, schema), indent=2))
+        print(json.dumps(report.as_json(model, roles), indent=2))
         return
     report.fact("Model", repr(model))
     report.fact("Learned", counted(model.n_samples_seen_, "row"))
-    report.print_columns(model, schema)
-    report.print_coefficients(model, schema)
+    report.print_columns(model, roles)
+    report.print_coefficients(model, roles)
     report.print_gap(model)
-
-
-def new_model(arguments: Namespace) -> Any:
-    estimator: Any = gdrs.GDClassifier if arguments.classify else gdrs.GDRegressor
-    options = {name: value for name, value in vars(arguments).items() if name in ESTIMATOR_OPTIONS}
-    if foreign := options.keys() - estimator().get_params().keys():
-        flag = "--" + min(foreign).replace("_", "-")
-        raise ValueError(f"{flag} {'does not go with' if arguments.classify else 'needs'} --classify")
-    model = estimator(**options)
-    model._checked()  # a bad option should not wait for a big file to be read
-    return model
-
-
-def load(path: Path) -> tuple[Any, Schema, NDArray[Any] | None]:
-    model: Any = gdrs.load(path)
-    schema, classes = schema_of(model), getattr(model, "classes_", None)
-    if classes is not None:
-        schema.target.levels = [level_of(str(label)) for label in classes.tolist()]
-    return model, schema, classes
 
 
 def version_on_disk(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_ino, status.st_mtime_ns
-
-
-def open_source(path: Path, arguments: Namespace) -> Source:
-    options = FileOptions(**{field.name: getattr(arguments, field.name) for field in fields(FileOptions)})
-    return Source(path, options, getattr(arguments, "n_jobs", None))
-
-
-def later_file(path: Path, arguments: Namespace, schema: Schema, *, learning: bool) -> Reader:
-    source, fitting = open_source(path, arguments), arguments.command == "fit"
-    with source.naming_errors():
-        places = match_columns(source, schema, learning, None if fitting else arguments.target)
-    return Reader(source, schema, places, learning=learning, growing=fitting)
-
-
-def read_training_files(arguments: Namespace, spool: Spool) -> Schema:
-    for path in arguments.files:
-        path.stat()  # report a mistyped name before reading the others
-    first = open_source(arguments.files[0], arguments)
-    with first.naming_errors():
-        schema, places = choose_columns(first, arguments)
-    for i, path in enumerate(arguments.files):
-        if i == 0:
-            reader = Reader(first, schema, places, learning=True, growing=True)
-        else:
-            reader = later_file(path, arguments, schema, learning=True)
-        for block in reader.blocks(arguments.skip_missing):
-            spool.append(block.values)
-    if not spool.rows:
-        raise ValueError(f"{', '.join(map(str, arguments.files))}: there are no whole rows to learn from")
-    measure_levels(schema, spool, spool.rows)
-    return schema

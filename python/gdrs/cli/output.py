@@ -1,77 +1,94 @@
-"""Where results go, and predictions as CSV."""
+"""Where results go, and predictions as a table."""
 
+import importlib
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gdrs._atomic import replacing
-from gdrs.cli.cells import NUMBER
+from gdrs._core import read
+from gdrs.cli.inputs import COMPRESSIONS, JSON_LINES, PARQUET, STANDARD_INPUT, UNREAD, Input, suffix
 from gdrs.cli.terminal import printable
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".gz", ".parquet")
+NUMBER = r"[-+]?(\d+|\d*[.,]\d+)([eE][-+]?\d+)?"
 
 
-def check_output(path: Path, inputs: Iterable[Path]) -> None:
+class Writer(Protocol):
+    def write(self, rows: int, classes: NDArray[np.int32] | None, numbers: NDArray[np.float64]) -> None:
+        """Each row's class, as its place among the model's or -1, and its `numbers`, with NaN for an empty cell."""
+
+
+def check_output(path: Path, inputs: Iterable[Input]) -> None:
     """Refuse, before any work, a path that cannot be written or that would cost the user an input."""
     if path.exists():
         if not path.is_file():
             raise ValueError(f"the output {path} is not a regular file")
-        if any(map(path.samefile, inputs)):
+        if any(is_same_file(path, each.path) for each in inputs):
             raise ValueError(f"the output {path} is also an input. Choose another name")
     if not os.access(path.resolve().parent, os.W_OK):
         raise ValueError(f"cannot write {path}: its folder does not exist or is read-only")
 
 
+def is_same_file(path: Path, other: Path) -> bool:
+    if other != STANDARD_INPUT:
+        return path.samefile(other)
+    try:
+        return os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
+    except OSError:
+        return False
+
+
 @contextmanager
-def opened(path: Path | None) -> Iterator[IO[bytes]]:
-    if path is None:
-        yield sys.stdout.buffer
-        sys.stdout.flush()
-    else:
-        with replacing(path) as file:
-            yield file
+def writing(path: Path | None, classes: NDArray[Any] | None, probabilities: bool) -> Iterator[Writer]:
+    """In the format that the name says."""
+    labels = [] if classes is None else classes.tolist()
+    names = ["prediction", *(f"probability_{label}" for label in labels if probabilities)]
+    ending = ".csv" if path is None else suffix(path)
+    if ending in (*UNREAD, *JSON_LINES, ".json") or (path and ending in PARQUET and ending != path.suffix.lower()):
+        raise ValueError(f"cannot write {path}: predictions are CSV, TSV or Parquet")
+    with ExitStack() as closing:
+        file: Any = sys.stdout.buffer if path is None else closing.enter_context(replacing(path))
+        if path and path.suffix.lower() in COMPRESSIONS:
+            module = importlib.import_module(COMPRESSIONS[path.suffix.lower()])
+            # Or gzip would record the name of the draft.
+            packed = module.GzipFile("", "wb", 6, file) if module.__name__ == "gzip" else module.open(file, "wb")
+            file = closing.enter_context(packed)
+        if ending in PARQUET:
+            from gdrs.cli.parquet import ParquetWriter
+
+            yield ParquetWriter(file, names, labels, closing)
+        else:
+            writer = TextWriter(file, names, labels, "\t" if ending in (".tsv", ".tab") else ",")
+            yield writer
+            writer.write(0, None, np.empty(0))
+            file.flush()
 
 
 def csv_cell(text: str, for_terminal: bool) -> str:
     if for_terminal:
         text = printable(text)
-    if text.lstrip().startswith(("=", "+", "-", "@")) and not NUMBER.fullmatch(text):
+    if text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(NUMBER, text):
         text = "'" + text  # or a spreadsheet would run it as a formula
     # Semicolons and tabs too: they are the separator of some spreadsheets.
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
 
 
-class PredictionWriter:
-    def __init__(self, file: IO[bytes], classes: Sequence[object], probabilities: bool) -> None:
-        self.file = file
-        self.labels = {label: csv_cell(str(label), file.isatty()) for label in classes}
-        names = ["prediction", *(f"probability_{label}" for label in classes if probabilities)]
-        self.header = ",".join(csv_cell(name, file.isatty()) for name in names)
-        self.empty = "," * (len(names) - 1) or '""'  # readers skip a blank line, which would shift later rows
-        self.written = 0
+class TextWriter:
+    def __init__(self, file: IO[bytes], names: Sequence[str], labels: Sequence[object], separator: str) -> None:
+        self._file, self._separator = file, separator
+        self._labels = [csv_cell(str(label), file.isatty()) for label in labels]
+        # Held back, so that an early error prints nothing.
+        self._header = separator.join(csv_cell(name, file.isatty()) for name in names) + "\n"
 
-    def write(self, predicted: NDArray[Any], probabilities: NDArray[Any] | None, places: NDArray[np.intp]) -> None:
-        """Write the rows at `places`, after empty lines for the rows that these pass over."""
-        lines = list(map(self.labels.__getitem__ if self.labels else repr, predicted.tolist()))
-        if probabilities is not None:
-            lines = [",".join([line, *map(repr, row)]) for line, row in zip(lines, probabilities.tolist(), strict=True)]
-        if places[-1] + 1 - self.written > len(lines):
-            spread = np.full(places[-1] + 1 - self.written, self.empty, object)
-            spread[places - self.written] = np.array(lines, object)
-            lines = spread.tolist()
-        self._put(lines)
-
-    def fill_to(self, rows: int) -> None:
-        self._put([self.empty] * (rows - self.written))
-
-    def _put(self, lines: list[str]) -> None:
-        self.written += len(lines)
-        heading, self.header = [self.header] if self.header else [], ""  # held back, so an early error prints nothing
-        self.file.write("\n".join([*heading, *lines, ""]).encode())
+    def write(self, rows: int, classes: NDArray[np.int32] | None, numbers: NDArray[np.float64]) -> None:
+        self._file.write(self._header.encode())
+        self._header = ""
+        labels = None if classes is None else (self._labels, classes)
+        self._file.write(read.lines(rows, labels, numbers.ravel(), self._separator))

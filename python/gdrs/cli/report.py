@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gdrs.cli.schema import Schema
+from gdrs.cli.columns import Roles
 from gdrs.cli.terminal import listed, printable, quoted, say
 
+FIRST_COEFFICIENTS = 100  # that `fit` and `update` print
 UNITS = {"date": "seconds since 1970", "time": "seconds since midnight"}
 
 
@@ -14,21 +15,38 @@ def fact(label: str, text: object) -> None:
     say(f"{label:<12}{text}")
 
 
-def print_columns(model: Any, schema: Schema) -> None:
-    fact("Target", quoted(schema.target.name) if schema.target.name else "unnamed")
+def print_columns(model: Any, roles: Roles) -> None:
+    fact("Target", quoted(roles.target.name) if roles.target.name else "unnamed")
     if hasattr(model, "classes_"):
         fact("Classes", listed([str(label) for label in model.classes_]))
     for label, role in ("Features", "feature"), ("Weight", "weight"), ("Dropped", "dropped"):
-        if columns := schema.having(role):
+        if columns := roles.having(role):
             fact(label, listed([column.name for column in columns]))
     for kind, unit in UNITS.items():
-        if names := [column.name for column in schema.columns if column.kind == kind]:
+        if names := [column.name for column in roles.columns if column.kind == kind]:
             fact(f"{kind.title()}s", f"{listed(names)}, as {unit}")
+    if isinstance(model.half_life, int | float):
+        fact("Half-life", f"{model.half_life:,g} rows: the earlier a row comes, the less it counts")
 
 
-def print_coefficients(model: Any, schema: Schema, most: int | None = None) -> None:
+def print_new_levels(before: Roles, after: Roles) -> None:
+    for old, new in zip(before.having("feature"), after.having("feature"), strict=True):
+        known = set(old.levels)
+        if levels := ["(missing)" if level is None else level for level in new.levels if level not in known]:
+            fact("New levels", f"{listed(levels)} in {quoted(new.name)}")
+
+
+def coefficient_names(model: Any, roles: Roles, most: int | None = None) -> list[str]:
+    if roles.first_index is not None:
+        return [str(roles.first_index + i) for i in range(model.n_features_in_)[:most]]
+    if model._features() is None:
+        return [column.name for column in roles.having("feature")[:most]]
+    return list(map(str, model.coef_names_[:most]))
+
+
+def print_coefficients(model: Any, roles: Roles, most: int | None = None) -> None:
     table = np.vstack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_).T])
-    names = [printable(name) for name in ["(intercept)", *schema.feature_names][:most]]
+    names = [printable(name) for name in ["(intercept)", *coefficient_names(model, roles, most)][:most]]
     # A model of two classes has one column, which speaks for the second.
     titles = [str(label) for label in getattr(model, "classes_", ["coefficient"])][-table.shape[1] :]
     width = min(max(map(len, names)), 60)
@@ -49,13 +67,13 @@ def print_gap(model: Any) -> None:
         fact("Gap", f"{model.gap_:.2g} of the optimal loss: {outcome} at epoch {model.n_iter_}")
 
 
-def as_json(model: Any, schema: Schema) -> dict[str, Any]:
+def as_json(model: Any, roles: Roles) -> dict[str, Any]:
     fitted = ("classes", "coef", "intercept", "n_samples_seen", "n_iter", "gap", "converged", "online_loss", "table")
     description = {
         "estimator": type(model).__name__,
         "parameters": model.get_params(),
-        "target": schema.target.name or None,
-        "features": schema.feature_names,
+        "target": roles.target.name or None,
+        "features": coefficient_names(model, roles),
     }
     return {
         key: plain(value) for key, value in (description | {k: getattr(model, f"{k}_", None) for k in fitted}).items()

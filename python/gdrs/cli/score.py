@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gdrs.cli.features import Rows
+from gdrs.cli.rows import Rows
 from gdrs.cli.terminal import counted
 
 

@@ -1,33 +1,27 @@
-"""A file opened with DuckDB, as a query whose columns are c0, c1, ..."""
+"""What every format of file offers: the names of its columns, a sample of their cells, and its rows in batches."""
 
-import glob
-import json
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import duckdb
-import nanoarrow  # type: ignore[import-untyped]
-from nanoarrow._utils import NanoarrowException  # type: ignore[import-untyped]
+import numpy as np
+from numpy.typing import NDArray
 
-from gdrs.cli.layout import INDEX_NAME, Layout, Row, find_layout, find_separator, is_blank, is_text
-from gdrs.cli.terminal import listed, note, quoted
+from gdrs._core import read
+from gdrs.cli.cells import Format, Sample
+from gdrs.cli.inputs import Input
+from gdrs.cli.layout import Layout
 
+MOST_COLUMNS = 100_000
 SAMPLE_ROWS = 1000
-SAMPLE_CELLS = 100_000
-MAX_COLUMNS = 2000  # the time to plan a query grows faster than its columns
-UNUSED = "\x1f"  # as a separator it keeps lines whole; as the null marker it tells an empty cell from an absent one
-NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d,]+\)")
-ADVICE = {
-    "Invalid unicode": "it is not in the expected encoding. Save it as UTF-8, or give --encoding latin-1 or utf-16",
-    "unterminated quote": "a quoted cell does not end at a separator. Mend the quotes, or check --separator",
-    "quoted new lines": "a cell holds a line break, in a column that began with numbers",
-    "invalid state": "it mixes Windows and Unix line ends, or has a stray quote. Save it again with one kind",
-    "Expected Number of Columns": "the row has more or fewer cells than the others. Mend it, or check --separator",
-}
+SAMPLE_CELLS = 30_000
+FEWEST_SAMPLE_ROWS = 20
+ALL_ROWS = 1 << 31
+NO_ROWS: NDArray[Any] = np.empty(0, np.uint32)
+
+# How to read the column at each place: None is as text.
+Formats = Mapping[int, Format | None]
 
 
 @dataclass(frozen=True)
@@ -39,133 +33,125 @@ class FileOptions:
     decimal: str | None
     date_format: str | None
     encoding: str
+    threads: int
 
 
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+class Oddity(NamedTuple):
+    """The cells of one spelling that gave no value. The last of many spellings counts all the others too."""
+
+    is_gap: bool
+    cell: str
+    rows: int
+    first_row: int
 
 
-def sample_rows(width: int) -> int:
-    return min(SAMPLE_ROWS, SAMPLE_CELLS // width)
+class Quantities(NamedTuple):
+    values: NDArray[Any]  # NaN where a cell gave no value
+    oddities: Sequence[Oddity] = ()
+
+
+class Texts(NamedTuple):
+    codes: NDArray[Any]  # -1 where a row has no cell
+    spellings: list[str]
+
+    def counts(self) -> NDArray[np.intp]:
+        return np.bincount(self.codes.astype(np.intp) + 1, minlength=len(self.spellings) + 1)[1:]
+
+    def sample(self, markers: Collection[str]) -> Sample:
+        cells = np.array([*map(str.strip, self.spellings), ""], object)
+        sample = Counter(cells[self.codes].tolist())
+        for missing in "", ",", *markers:
+            del sample[missing]
+        return sample
+
+    def without(self, markers: Collection[str], empty_rows: NDArray[Any]) -> tuple["Texts", list[Oddity]]:
+        """With the code -1 for each marker. The first gap counts all the others."""
+        cells, codes = [*map(str.strip, self.spellings), ""], self.codes
+        if marked := [code for code, cell in enumerate(cells[:-1]) if cell in markers]:
+            recoded = np.arange(len(cells), dtype=np.int32)
+            recoded[[*marked, -1]] = -1
+            codes = recoded[codes]
+        is_gap = codes < 0
+        is_gap[empty_rows] = False
+        rows = np.flatnonzero(is_gap)
+        found = dict.fromkeys([*self.codes[rows[:1]].tolist(), *marked] if len(rows) else [])
+        oddities = [Oddity(True, cells[code], 0 if i else len(rows), int(rows[0])) for i, code in enumerate(found)]
+        return Texts(codes, self.spellings), oddities
+
+    def quantities(self, form: Format, markers: Sequence[str], empty_rows: NDArray[Any]) -> Quantities:
+        by_code = np.append(form.values(self.spellings, markers), np.nan)
+        values, spellings, oddities = by_code[self.codes], [*self.spellings, ""], []
+        for is_gap, is_odd in (True, np.isnan(values)), (False, np.isinf(values)):
+            is_odd[empty_rows] = False
+            rows = np.flatnonzero(is_odd)
+            values[rows] = np.nan
+            codes, firsts, counts = np.unique(self.codes[rows], return_index=True, return_counts=True)
+            order = np.argsort(firsts)
+            for number, at in enumerate(order[: read.MOST_SPELLINGS], 1):
+                count = counts[at] if number < read.MOST_SPELLINGS else counts[order[number - 1 :]].sum()
+                oddities.append(Oddity(is_gap, spellings[codes[at]].strip(), int(count), int(rows[firsts[at]])))
+        return Quantities(values, oddities)
+
+
+class Batch(NamedTuple):
+    rows: int
+    cells: dict[int, Quantities | Texts]  # by place
+    empty_rows: NDArray[Any] = NO_ROWS  # those with nothing in any cell, which add no oddity
+    lines: NDArray[Any] | None = None  # where each row starts
+    sparse: tuple[NDArray[Any], ...] | None = None  # the features of LIBSVM: values, indices, and where rows start
 
 
 class Source:
-    """In `query`, an empty cell of text is '' and a cell that a short row lacks is NULL."""
-
-    query: str
-    width: int
     layout: Layout
-    sample: Sequence[Row]  # the first rows of data
+    width: int  # the cells in a row, which may be more than the table's columns
+    usual_decimal = "."
+    is_sparse = False
+    header_is_guessed = False
 
-    def __init__(self, path: Path, options: FileOptions, threads: int | None = None) -> None:
-        self.path, self.options = path, options
-        self.separator: str | None = None
-        self.typed: set[int] = set()  # columns that Parquet stores as numbers
-        path.stat()
-        if not path.is_file():
-            raise ValueError(f"{path} is not a regular file. Save a pipe's output first; name a folder's files")
-        self._parameters = {"path": glob.escape(str(path.absolute()))}
-        self._database = duckdb.connect(
-            config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
-        )
-        self._database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-        if threads and threads > 0:
-            self._database.execute(f"SET threads = {threads}")
-        with self.naming_errors():
-            if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip"):
-                raise ValueError("gdrs reads CSV, TSV, gzip and Parquet. Save the table as one of those")
-            if path.suffix.lower() in (".parquet", ".parq", ".pq"):
-                self._open_parquet()
-            else:
-                self._open_text()
-        if self.layout.titles:
-            titles = [" ".join(row).strip() for row in self.layout.titles]
-            note(f"{path}: left out the text above the header: {listed(titles)}")
-        if not self.layout.has_header and self.width > len(self.layout.names):
-            note(f"{path}: left out the empty cells after column {len(self.layout.names)}")
-        if self.layout.indexes:
-            note(f"{path}: left out a saved row index (column {', '.join(str(i + 1) for i in self.layout.indexes)})")
+    def __init__(self, origin: Input, options: FileOptions) -> None:
+        self.origin, self.options = origin, options
+        self.kinds: dict[int, str] = {}  # of the columns that have a type
+        self.partitions: dict[int, str] = {}  # the cell of each column that comes from a folder's name
+        self.ends_in_total = False  # known once every batch has been read
+        self.last_empty_rows = 0  # likewise; they are in no batch
 
-    def fetch(self, query: str) -> list[tuple[Any, ...]]:
-        return self._database.execute(query, self._parameters if "$path" in query else None).fetchall()
+    def __str__(self) -> str:
+        return str(self.origin)
 
-    def stream(self, query: str) -> Iterator[Any]:
-        """The result as Arrow batches, in the file's order."""
-        yield from nanoarrow.c_array_stream(self._database.sql(query, params=self._parameters))
+    def add_partitions(self, wanted: Collection[str]) -> None:
+        """As columns after the file's own. One that the file has itself is not added."""
+        origin, names = self.origin, self.layout.names
+        for key in dict.fromkeys([*origin.telling, *(key for key in origin.partitions if key in wanted)]):
+            if key not in names.values():
+                place = self.width + len(self.partitions)
+                names[place], self.partitions[place] = key, origin.partitions.get(key, "")
 
-    @contextmanager
-    def naming_errors(self) -> Iterator[None]:
-        """Put the file's name on an error, and our flags in place of DuckDB's options."""
-        try:
-            yield
-        except ValueError as error:
-            raise ValueError(f"{self.path}: {error}") from None
-        except (duckdb.Error, NanoarrowException) as error:
-            message = str(error)
-            if "interrupted" in message.partition("\n")[0].lower():
-                raise KeyboardInterrupt from None
-            cause = next((advice for sign, advice in ADVICE.items() if sign in message), None)
-            line = re.search(r"Error on Line: (\d+)(?:\nOriginal Line: (.*))?", message)
-            where = f", line {line[1]}" + (f" ({quoted(line[2].strip())})" if line[2] else "") if line else ""
-            cause = cause or message.partition("\n")[0].split("Error: ", 1)[-1]
-            raise ValueError(f"{self.path}{where}: {cause}") from None
+    def samples(self, places: Sequence[int], markers: Collection[str], is_deep: bool = False) -> dict[int, Sample]:
+        """The cells of the first rows, or of all that can be seen without reading on."""
+        rows = ALL_ROWS if is_deep else min(SAMPLE_ROWS, max(FEWEST_SAMPLE_ROWS, SAMPLE_CELLS // self.width))
+        own = [place for place in places if place not in self.partitions]
+        texts = self._first_texts(own, rows) if own else {}
+        texts |= {place: self._partition(place, 1) for place in places if place in self.partitions}
+        return {place: texts[place].sample(markers) for place in places}
 
-    def _open_text(self) -> None:
-        whole_lines = self._read_csv(UNUSED, 1, quote="")
-        lines = [line or "" for (line,) in self.fetch(f"{whole_lines} LIMIT {SAMPLE_ROWS}")]
-        if any("\0" in line for line in lines[:2]):
-            raise ValueError(ADVICE["Invalid unicode"])
-        self.separator = separator = self.options.separator or find_separator(lines)
-        widest = self._within_limit(max((line.count(separator) for line in lines), default=0) + 1)
-        records = self.fetch(f"{self._read_csv(separator, widest)} LIMIT {sample_rows(widest)}")
-        ragged = [[cell.strip() for cell in record if cell is not None] for record in records]
-        rows = [row for row in ragged if not all(map(is_blank, row))]
-        if not rows:
-            raise ValueError("it is empty")
-        self.layout = find_layout(rows, self.options.header)
-        self.width = max(map(len, ragged))
-        self.sample = rows[self.layout.rows_above_data :]
+    def batches(self, formats: Formats, markers: Sequence[str]) -> Iterator[Batch]:
+        """The columns at the places of `formats`. A source may give any of them as text."""
+        own = {place: form for place, form in formats.items() if place not in self.partitions}
+        for batch in self._batches(own, markers):
+            batch.cells.update({place: self._partition(place, batch.rows) for place in formats.keys() - own})
+            yield batch
 
-        # Padding lets titles and lines of spaces through, but DuckDB cannot pad in parallel if cells hold line breaks.
-        may_break = any(is_text(cell) for row in self.sample for cell in row) or any(
-            "\n" in cell for record in records for cell in record if cell
-        )
-        pad = not may_break or any(len(row) < self.width for row in ragged)
-        self.query = self._read_csv(separator, self.width, pad=pad, parallel=not (pad and may_break))
+    def _partition(self, place: int, rows: int) -> Texts:
+        return Texts(np.zeros(rows, np.int32), [self.partitions[place]])
 
-    def _read_csv(self, separator: str, width: int, quote: str = '"', pad: bool = True, parallel: bool = False) -> str:
-        columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(width))
-        return f"""FROM read_csv(
-            $path, auto_detect = false, header = false, columns = {{{columns}}}, delim = {literal(separator)},
-            quote = '{quote}', escape = '{quote}', comment = '', nullstr = '{UNUSED if quote else ""}',
-            strict_mode = true, null_padding = {pad}, parallel = {parallel}, hive_partitioning = false,
-            encoding = {literal(self.options.encoding)}, buffer_size = {8 << 20},
-            compression = '{"gzip" if self.path.suffix.lower() == ".gz" else "none"}')"""
+    def _first_texts(self, places: Sequence[int], rows: int) -> dict[int, Texts]:
+        raise NotImplementedError
 
-    def _open_parquet(self) -> None:
-        table = "read_parquet($path, hive_partitioning = false)"
-        described = self.fetch(f"DESCRIBE FROM {table}")
-        self.width = self._within_limit(len(described))
-        self.typed = {i for i, column in enumerate(described) if NUMERIC_TYPE.fullmatch(column[1])}
-        cells = (f"#{i + 1}" if i in self.typed else f"coalesce(#{i + 1}::VARCHAR, '')" for i in range(self.width))
-        self.query = f"SELECT {', '.join(f'{cell} AS c{i}' for i, cell in enumerate(cells))} FROM {table}"
-        self.sample = self.fetch(
-            f"SELECT trim(coalesce(COLUMNS(*)::VARCHAR, '')) FROM ({self.query}) LIMIT {sample_rows(self.width)}"
-        )
+    def _batches(self, formats: Formats, markers: Sequence[str]) -> Iterator[Batch]:
+        raise NotImplementedError
 
-        # pandas stores its index last, where it would become the target.
-        metadata = self.fetch("SELECT value FROM parquet_kv_metadata($path) WHERE key = 'pandas'")
-        index_names = json.loads(metadata[0][0]).get("index_columns", []) if metadata else []
-        names = {i: column[0] for i, column in enumerate(described)}
-        indexes = [i for i, name in names.items() if name in index_names or INDEX_NAME.fullmatch(name)]
-        self.layout = Layout({i: name for i, name in names.items() if i not in indexes}, True, indexes=indexes)
 
-    @staticmethod
-    def _within_limit(width: int) -> int:
-        if width > MAX_COLUMNS:
-            raise ValueError(f"it has {width:,} columns, and the command reads at most {MAX_COLUMNS:,}")
-        return width
-
-    def cells(self, place: int) -> list[str]:
-        """The sample of one column, without its empty cells."""
-        return [row[place] for row in self.sample if place < len(row) and row[place]]
+def check_width(width: int) -> int:
+    if width > MOST_COLUMNS:
+        raise ValueError(f"it has over {MOST_COLUMNS:,} columns, the most that the command reads but from LIBSVM")
+    return width

@@ -1,44 +1,61 @@
-"""Parsed blocks, kept so that text is parsed once: the first in memory, the rest on disk."""
+"""Parsed rows, kept so that text is parsed once: the first in memory, the rest on disk."""
 
-import tempfile
+import pickle
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-MEMORY_BYTES = 256 << 20
-WIDE = 200  # columns, past which DuckDB needs that memory itself
+from gdrs.cli.rows import Rows
+
+MEMORY_BYTES = 400 << 20
+ALIGNMENT = 8
 
 
 class Spool:
-    def __init__(self, file: Any) -> None:
-        self._file = file
-        self._held: list[NDArray[np.float64]] = []
-        self._written: list[tuple[int, ...]] = []  # shapes
+    def __init__(self, closing: ExitStack) -> None:
+        self._closing = closing
+        self._file: Any = None
+        self._held: list[Rows] = []
+        self._written: list[list[int]] = []  # for each block, the sizes of its arrays and then of its pickle
         self._bytes = 0
         self.rows = 0
 
-    def append(self, values: NDArray[np.float64]) -> None:
-        self.rows += values.shape[1]
-        self._bytes += values.nbytes
-        if self._bytes <= MEMORY_BYTES and len(values) <= WIDE:
-            self._held.append(values)
-        elif values.size:
-            try:
-                self._file.write(values.data)
-                self._file.flush()
-            except OSError as error:
-                raise OSError(f"cannot keep rows in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR") from None
-            self._written.append(values.shape)
+    def append(self, rows: Rows) -> None:
+        if not len(rows.y):
+            return
+        self.rows += len(rows.y)
+        self._bytes += rows.nbytes
+        if self._bytes <= MEMORY_BYTES:
+            self._held.append(rows)
+            return
+        import tempfile
 
-    def __iter__(self) -> Iterator[NDArray[np.float64]]:
+        arrays: list[pickle.PickleBuffer] = []
+        frame = pickle.dumps(rows, protocol=5, buffer_callback=arrays.append)
+        pieces = [*(array.raw() for array in arrays), memoryview(frame)]
+        try:
+            # The file has no name, so nobody else can write to it, and it goes away however the process ends.
+            self._file = self._file or self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            for piece in pieces:
+                self._file.write(piece)
+                self._file.write(bytes(-len(piece) % ALIGNMENT))
+            self._file.flush()
+        except OSError as error:
+            raise OSError(f"cannot keep rows in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR") from None
+        self._written.append(list(map(len, pieces)))
+
+    def __len__(self) -> int:
+        return len(self._held) + len(self._written)
+
+    def __iter__(self) -> Iterator[Rows]:
         """A block may overwrite the one before. Reading, unlike mapping, keeps the file out of resident memory."""
         yield from self._held
-        buffer = np.empty(max((columns * rows for columns, rows in self._written), default=0))
-        offset = 0
-        for columns, rows in self._written:
-            values = buffer[: columns * rows]
+        starts = [np.cumsum([0, *(size + -size % ALIGNMENT for size in sizes)]).tolist() for sizes in self._written]
+        buffer, offset = np.empty(max((each[-1] for each in starts), default=0), np.uint8).data, 0
+        for sizes, each in zip(self._written, starts, strict=True):
             self._file.seek(offset)
-            offset += self._file.readinto(values.data)
-            yield values.reshape(columns, rows)
+            offset += self._file.readinto(buffer[: each[-1]])
+            *arrays, frame = (buffer[start : start + size] for start, size in zip(each, sizes, strict=False))
+            yield pickle.loads(frame, buffers=arrays)

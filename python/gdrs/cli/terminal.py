@@ -1,12 +1,22 @@
 """Everything said to a person goes through here, so that a file's text cannot steer the terminal."""
 
 import sys
+import time
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+ERASE_LINE = "\r\x1b[K"
+REDRAW_SECONDS = 0.1
+
+
+class ManyLinesError(Exception):
+    """Each argument is a line of its message."""
+
 
 def printable(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text)
 
 
@@ -16,8 +26,8 @@ def say(line: str = "") -> None:
 
 
 def note(line: str) -> None:
-    over_progress_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
-    print(over_progress_bar + printable(line), file=sys.stderr)
+    over_progress = ERASE_LINE if sys.stderr.isatty() else ""
+    print(over_progress + printable(line), file=sys.stderr)
 
 
 def quoted(text: str) -> str:
@@ -38,12 +48,16 @@ def progress(title: str, unit: str) -> Iterator[Callable[..., None]]:
     if not sys.stderr.isatty():
         yield lambda steps, remark="": None
         return
-    from tqdm import tqdm  # type: ignore[import-untyped]
+    done, drawn = 0, time.monotonic()
 
-    with tqdm(desc=title, unit=f" {unit}", unit_scale=unit == "rows", leave=False) as bar:
+    def advance(steps: int, remark: str = "") -> None:
+        nonlocal done, drawn
+        done += steps
+        if time.monotonic() > drawn + REDRAW_SECONDS:
+            drawn = time.monotonic()
+            print(f"{ERASE_LINE}{title}: {done:,} {unit} {remark}", end="", file=sys.stderr, flush=True)
 
-        def advance(steps: int, remark: str = "") -> None:
-            bar.set_postfix_str(remark, refresh=False)
-            bar.update(steps)
-
+    try:
         yield advance
+    finally:
+        print(ERASE_LINE, end="", file=sys.stderr, flush=True)

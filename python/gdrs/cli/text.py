@@ -1,0 +1,220 @@
+"""Text files: CSV and its relatives, JSON Lines and LIBSVM. The parsing is in Rust."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from gdrs._core import read
+from gdrs.cli.chunks import Bytes, Chunks, ahead
+from gdrs.cli.inputs import JSON_LINES, Input, suffix
+from gdrs.cli.layout import SPACES, Layout, find_layout, find_separator, is_blank
+from gdrs.cli.source import (
+    ALL_ROWS,
+    FEWEST_SAMPLE_ROWS,
+    MOST_COLUMNS,
+    SAMPLE_CELLS,
+    SAMPLE_ROWS,
+    Batch,
+    FileOptions,
+    Formats,
+    Oddity,
+    Quantities,
+    Source,
+    Texts,
+    check_width,
+)
+from gdrs.cli.terminal import listed, note, quoted
+
+# What the format and the separator are judged from.
+FIRST_BYTES = 1 << 20
+FIRST_LINES = 200
+MOST_THREADS = 8  # each holds a chunk and its batch, and one thread reads for them all
+TOTAL = r"(?i)\s*(grand )?(totals?|sum):?\s*"
+LIBSVM_ROW = rb"\s*([^\s:,;|]+\s+)?(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:|\s*$|\s*#)"
+
+
+def open_text(origin: Input, options: FileOptions, closing: ExitStack) -> "Text":
+    chunks = Chunks(origin.path, options.encoding, closing)
+    start = chunks.held[:FIRST_BYTES].tobytes()
+    lines = [line for line in start.split(b"\n", FIRST_LINES)[:FIRST_LINES] for line in line.splitlines()]
+    if len(lines) > 1 and not (chunks.has_ended and len(start) == len(chunks.held)):
+        lines.pop()  # It may be cut short.
+    lines = [line for line in lines[:FIRST_LINES] if line.strip()]
+    if start[:100].count(0) > 2:
+        raise ValueError(f"it is not text in {options.encoding}. Give --encoding, such as utf-16, or check its name")
+    if not lines:
+        raise ValueError("it is empty" if chunks.has_ended and not start.strip() else "it starts with blank lines only")
+    if options.separator is None:
+        if suffix(origin.path) in (*JSON_LINES, ".json") or re.match(rb'\s*\{\s*["}]', lines[0]):
+            return JsonLines(origin, options, chunks)
+        if suffix(origin.path) in (".svm", ".libsvm") or is_libsvm(lines):
+            return Libsvm(origin, options, chunks)
+    return Delimited(origin, options, chunks, lines)
+
+
+def is_libsvm(lines: Sequence[bytes]) -> bool:
+    rows = [line for line in lines if not line.startswith(b"#") and (b":" in line or len(line.split()) > 1)]
+    # A column of times of day would pass, as would `5 12:30`, unless something else is there.
+    times = rb"\s*(\S+\s+)?\d\d?:[0-5]\d\s*"
+    return all(re.match(LIBSVM_ROW, row) for row in rows) and not all(re.fullmatch(times, row) for row in rows)
+
+
+class Text(Source):
+    syntax: str | list[str] | None  # as `read.Parser` takes it
+    separator: str | None = None  # if quotes can hold line breaks
+
+    def __init__(self, origin: Input, options: FileOptions, chunks: Chunks) -> None:
+        super().__init__(origin, options)
+        self._chunks = chunks
+        self._line = 1  # where the next chunk starts
+
+    @contextmanager
+    def _naming_lines(self) -> Iterator[None]:
+        try:
+            yield
+        except read.LineError as error:
+            cause, line = error.args
+            raise ValueError(f"line {self._line + line}: {cause}") from None
+
+    def _parser(self, formats: Formats, markers: Sequence[str] = ()) -> read.Parser:
+        taken = {*self.layout.names, *self.layout.indexes}
+        uses = [formats[i] or "text" if i in formats else "skip" if i in taken else "spare" for i in range(self.width)]
+        return read.Parser(self.syntax, uses, markers)
+
+    def _first_texts(self, places: Sequence[int], rows: int) -> dict[int, Texts]:
+        with self._naming_lines():
+            parsed = self._parser(dict.fromkeys(places)).parse(self._chunks.head(self.separator), rows)
+        return texts_of(parsed, sorted(places))
+
+    def _batches(self, formats: Formats, markers: Sequence[str]) -> Iterator[Batch]:
+        for parsed in self._parsed(self._parser(formats, markers)):
+            yield self._batch(parsed, formats)
+
+    def _parsed(self, parser: read.Parser) -> Iterator[read.Parsed]:
+        def parse(chunk: Bytes) -> tuple[read.Parsed, Bytes]:
+            parsed = parser.parse(chunk, ALL_ROWS)
+            return parsed, chunk[parsed.bytes :]
+
+        threads = 1 if self._chunks.has_ended else min(self.options.threads, MOST_THREADS)
+        with self._naming_lines():
+            for parsed, rest in ahead(parse, self._chunks.rest(self.separator), threads):
+                while True:  # A chunk of short lines and many columns makes several batches.
+                    yield parsed
+                    self._line += parsed.line_count
+                    if not len(rest):
+                        break
+                    parsed, rest = parse(rest)
+
+    def _batch(self, parsed: read.Parsed, formats: Formats, rows: int | None = None) -> Batch:
+        """The first `rows` rows."""
+        quantities = sorted(place for place, form in formats.items() if form)
+        numbers = parsed.numbers.reshape(len(quantities), len(parsed.lines))[:, :rows]
+        cells: dict[int, Quantities | Texts] = {
+            place: Quantities(values, oddities and list(map(Oddity._make, oddities)))  # type: ignore[arg-type]
+            for place, values, oddities in zip(quantities, numbers, parsed.oddities, strict=True)
+        }
+        cells |= texts_of(parsed, sorted(formats.keys() - quantities), rows)
+        lines = parsed.lines[:rows] + np.int64(self._line)
+        return Batch(len(lines), cells, parsed.empty_rows[parsed.empty_rows < len(lines)], lines, parsed.sparse)
+
+
+def texts_of(parsed: read.Parsed, places: Sequence[int], rows: int | None = None) -> dict[int, Texts]:
+    codes = parsed.codes.reshape(len(places), len(parsed.lines))[:, :rows]
+    return dict(zip(places, map(Texts, codes, parsed.spellings), strict=True))
+
+
+class Delimited(Text):
+    def __init__(self, origin: Input, options: FileOptions, chunks: Chunks, lines: Sequence[bytes]) -> None:
+        super().__init__(origin, options, chunks)
+        separator = find_separator(lines) if options.separator is None else options.separator
+        self.syntax = self.separator = separator
+        self.usual_decimal = "," if separator == ";" else "."
+        self.header_is_guessed = options.header is None
+        widest = max(len(line.split(separator.encode() or None)) for line in lines[:FEWEST_SAMPLE_ROWS])
+        most_cells = max(SAMPLE_CELLS, FEWEST_SAMPLE_ROWS * min(widest, MOST_COLUMNS + 1))
+        with self._naming_lines():
+            first = read.first_rows(chunks.head(separator), separator, SAMPLE_ROWS, most_cells)
+        self.width = check_width(max(len(cells) for cells, _, _ in first))
+        filled = [row for row in first if not all(map(is_blank, row[0]))]
+        if not filled:
+            raise ValueError("it is empty" if len(first) < SAMPLE_ROWS else "it starts with blank lines only")
+        self.layout = layout = find_layout([cells for cells, _, _ in filled], options.header)
+        self.width = max(self.width, max(layout.names) + 1)
+        self._first_labels = [cells[0] for cells, _, _ in filled[layout.rows_above_data :]]
+
+        # Blank lines above the first row are no rows, even in a table of one column.
+        above = [row for row in first[: first.index(filled[0])] if row[0] == [""]][-1:]
+        for _, size, line_count in filled[: layout.rows_above_data][-1:] or (above if self.width == 1 else []):
+            chunks.held, self._line = chunks.held[size:], 1 + line_count
+        if layout.titles:
+            titles = [" ".join(row).strip() for row in layout.titles]
+            note(f"{self}: left out the text above the header: {listed(titles)}")
+        if not layout.has_header and self.width > len(layout.names) and separator != SPACES:
+            note(f"{self}: left out the empty cells after column {len(layout.names)}")
+
+    def _batches(self, formats: Formats, markers: Sequence[str]) -> Iterator[Batch]:
+        """Spreadsheets leave empty rows at the end, so such a row is held back until one with cells follows."""
+        parser, held_back, label = self._parser(formats, markers), 0, ""
+        for parsed in self._parsed(parser):
+            rows, empty_rows = len(parsed.lines), parsed.empty_rows
+            last_empty = int(np.count_nonzero(empty_rows == np.arange(rows - len(empty_rows), rows)))
+            if rows > last_empty:
+                yield from self._empty_batches(parser, formats, held_back)
+                yield self._batch(parsed, formats, rows - last_empty)
+                held_back, label = 0, parsed.last_label
+            held_back += last_empty
+        if self.width == 1 and self._chunks.last[-4:].tobytes().rstrip().endswith(b'""'):  # as pandas writes a gap
+            yield from self._empty_batches(parser, formats, held_back)
+        elif self.width > 1:
+            self.last_empty_rows = held_back
+        is_total = re.fullmatch(TOTAL, label) is not None
+        self.ends_in_total = is_total and label.strip() not in self._first_labels[:-1]
+
+    def _empty_batches(self, parser: read.Parser, formats: Formats, rows: int) -> Iterator[Batch]:
+        while rows:
+            parsed = parser.parse(np.frombuffer(b'""\n' * min(rows, SAMPLE_ROWS), np.uint8), ALL_ROWS)
+            rows -= len(parsed.lines)
+            yield self._batch(parsed, formats)
+
+
+class JsonLines(Text):
+    def __init__(self, origin: Input, options: FileOptions, chunks: Chunks) -> None:
+        super().__init__(origin, options, chunks)
+        with self._naming_lines():
+            head = chunks.head(None)
+            keys = read.json_keys(head, MOST_COLUMNS + 1)
+            first = read.json_keys(np.frombuffer(head.tobytes().lstrip().partition(b"\n")[0], np.uint8), len(keys))
+        if not keys:
+            raise ValueError("its records have no keys")
+        # The first record's last key stays last, as the default target.
+        keys.append(keys.pop(len(first) - 1))
+        self.syntax, self.width = keys, check_width(len(keys))
+        self.layout = Layout(dict(enumerate(keys)), has_header=True)
+
+    def expect(self, names: Sequence[str]) -> None:
+        """A record may lack a key, and so may all of a file's first records."""
+        assert isinstance(self.syntax, list)
+        self.syntax += names
+        self.layout.names.update(enumerate(names, self.width))
+        self.width += len(names)
+
+    def _batches(self, formats: Formats, markers: Sequence[str]) -> Iterator[Batch]:
+        strays: dict[str, None] = {}
+        for parsed in self._parsed(self._parser(formats, markers)):
+            if parsed.stray_key is not None and parsed.stray_key not in strays:
+                strays[parsed.stray_key] = None
+                note(f"{self}: left out the key {quoted(parsed.stray_key)}, which none of the first records has")
+            yield self._batch(parsed, formats)
+
+
+class Libsvm(Text):
+    """A table of one column, the label, with sparse features beside it."""
+
+    is_sparse = True
+
+    def __init__(self, origin: Input, options: FileOptions, chunks: Chunks) -> None:
+        super().__init__(origin, options, chunks)
+        self.syntax, self.width = None, 1
+        self.layout = Layout({0: "label"}, has_header=False)
