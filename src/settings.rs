@@ -35,6 +35,10 @@ pub struct Settings {
     pub fit_intercept: bool,
     pub shuffle: bool,
     pub half_life: Option<f64>,
+    /// For a stream: whether it chooses its half-life, has a prior, and weights its classes to equal totals.
+    pub auto_half_life: bool,
+    pub prior: bool,
+    pub is_balanced: bool,
     pub seed: u64,
     /// For tests: the [name](crate::hessian::Plan::name) of the preconditioner to start with, whatever it costs.
     pub preconditioner: Option<String>,
@@ -63,6 +67,9 @@ impl Default for Settings {
             fit_intercept: true,
             shuffle: true,
             half_life: None,
+            auto_half_life: false,
+            prior: true,
+            is_balanced: false,
             seed: 0,
             preconditioner: None,
         }

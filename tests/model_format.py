@@ -34,5 +34,11 @@ def pack(header, arrays, version=VERSION):
 
 def stored_theta(header, arrays):
     """One row for each output: its coefficients, then its intercept."""
+    if "coef" in arrays:
+        theta = np.zeros((len(arrays["intercept"]), header["model"]["columns"] + 1))
+        theta[:, arrays["coef_columns"].astype(int)] = arrays["coef"].reshape(len(theta), -1)
+        theta[:, -1] = arrays["intercept"]
+        return theta
+    # Version 1.
     theta = arrays["theta"].reshape(-1, header["model"]["columns"] + 1)
     return np.split(theta, 3)[arrays["totals"][:3].argmin()] if header["model"]["learner"] == "adaptive" else theta

@@ -1,4 +1,4 @@
-"""What the tests of streams share: every learner crossed with every loss, and ways to feed and compare models."""
+"""What the tests of streams share: every kind of stream with every loss, and ways to feed and compare models."""
 
 import itertools
 import pickle
@@ -11,7 +11,7 @@ from scipy import special
 
 import gdrs
 
-# The most columns for which a stream keeps a matrix.
+# The most columns in use that a stream's matrix holds all of.
 WIDEST_MATRIX = 512
 CLASS_COUNTS = {"squared_error": 0, "huber": 0, "logistic": 2, "softmax": 3}
 HUBER_DELTA = 0.8
@@ -32,11 +32,13 @@ class Case(NamedTuple):
         return gdrs.GDRegressor(loss=self.loss, huber_delta=HUBER_DELTA if self.loss == "huber" else None, **params)
 
     def rows(self, count, seed=0):
-        if self.learner == "adaptive":
+        if self.learner == "wide":
             X, y = problems.scattered(count, WIDEST_MATRIX + 1, seed=seed)
+            X = problems.dense(X)
+            X[0] += 0.25  # Every column is in use from the start.
         else:
             X, y = problems.tame(count, 5, seed)
-        return problems.dense(X), self.targets(y)
+        return X, self.targets(y)
 
     def targets(self, y):
         return problems.labels(y, CLASS_COUNTS[self.loss]) if CLASS_COUNTS[self.loss] else y
@@ -52,10 +54,13 @@ class Case(NamedTuple):
         return self.learn(self.model(**params), X, y, weights, cuts)
 
 
+ALL_CASES = [Case(learner, loss) for learner in ("narrow", "wide", "textbook") for loss in CLASS_COUNTS]
+
+
 def cases(*learners, losses=tuple(CLASS_COUNTS)):
-    """Runs a test for each of these learners, or all three, with each loss."""
-    grid = itertools.product(learners or ("newton", "adaptive", "textbook"), losses)
-    return pytest.mark.parametrize("case", list(itertools.starmap(Case, grid)), ids=str)
+    """Runs a test for each of these kinds of stream, or all three, with each loss."""
+    chosen = [case for case in ALL_CASES if case.loss in losses and (not learners or case.learner in learners)]
+    return pytest.mark.parametrize("case", chosen, ids=str)
 
 
 def pieces(X, y, weights=None, cuts=()):

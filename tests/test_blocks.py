@@ -24,7 +24,7 @@ def source(X, y, weights=None, cuts=UNEVEN):
     return lambda: pieces(X, y, weights, cuts)
 
 
-@cases("newton")
+@cases("narrow")
 @methods
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_sorted_uneven_and_empty_blocks_reach_the_optimum_of_fit(case, method, container):
@@ -59,13 +59,13 @@ def test_a_numeric_rate_takes_the_steps_of_fit_across_the_edges_of_blocks(case, 
 @pytest.mark.parametrize(
     ("case", "options"),
     [
-        (Case("newton", "squared_error"), {"l1": 0.1}),
-        (Case("newton", "squared_error"), {"half_life": 150}),
-        (Case("newton", "squared_error"), {"fit_intercept": False}),
-        (Case("newton", "huber"), {"huber_delta": None}),
-        (Case("newton", "logistic"), {"class_weight": "balanced", "half_life": 150}),
-        (Case("newton", "softmax"), {"class_weight": {1: 3.0}, "l1": 0.01}),
-        (Case("adaptive", "squared_error"), {"l2": 0.01}),
+        (Case("narrow", "squared_error"), {"l1": 0.1}),
+        (Case("narrow", "squared_error"), {"half_life": 150}),
+        (Case("narrow", "squared_error"), {"fit_intercept": False}),
+        (Case("narrow", "huber"), {"huber_delta": None}),
+        (Case("narrow", "logistic"), {"class_weight": "balanced", "half_life": 150}),
+        (Case("narrow", "softmax"), {"class_weight": {1: 3.0}, "l1": 0.01}),
+        (Case("wide", "squared_error"), {"l2": 0.01}),
     ],
     ids=str,
 )
@@ -114,7 +114,7 @@ def test_a_source_may_refill_one_buffer():
     assert problems.gap(gdrs.GDRegressor("minibatch").fit_blocks(refill), X, y) < 1e-7
 
 
-@cases("newton", "textbook", losses=["huber", "softmax"])
+@cases("narrow", "textbook", losses=["huber", "softmax"])
 @methods
 def test_no_block_is_held_while_the_next_is_made(case, method):
     X, y = case.rows(1000)
@@ -134,7 +134,8 @@ def test_no_block_is_held_while_the_next_is_made(case, method):
 def test_a_stream_carries_on_from_blocks_with_their_names():
     X, y = problems.raw(1100, 3)
     frame = pd.DataFrame(X, columns=list("abc"))
-    model = gdrs.GDRegressor().fit_blocks(source(frame[:1000], y[:1000])).partial_fit(frame[1000:], y[1000:])
+    model = gdrs.GDRegressor(prior=None).fit_blocks(source(frame[:1000], y[:1000]))
+    model.partial_fit(frame[1000:], y[1000:])
     assert problems.gap(model, X, y) < 1e-7
     assert list(model.feature_names_in_) == ["a", "b", "c"]
 
@@ -152,7 +153,7 @@ def check_refused(case, open_blocks, error, message, **params):
     assert state(model) == before
 
 
-@cases("newton", "textbook", losses=["squared_error", "logistic"])
+@cases("narrow", "textbook", losses=["squared_error", "logistic"])
 @methods
 @pytest.mark.parametrize("change", ["spent", "fewer rows", "more rows", "one cell", "one target", "one weight"])
 def test_a_spent_or_changing_source_is_an_error(case, method, change):
@@ -187,7 +188,7 @@ ROWS, TARGETS = problems.tame(10, 2)
 NAMED = pd.DataFrame(ROWS, columns=["a", "b"])
 
 
-@cases("newton", losses=["squared_error"])
+@cases("narrow", losses=["squared_error"])
 @pytest.mark.parametrize(
     ("blocks", "error", "message"),
     [
@@ -210,7 +211,7 @@ def test_blocks_in_place_of_a_function_get_advice():
         gdrs.GDRegressor().fit_blocks(iter([(ROWS, TARGETS)]))
 
 
-@cases("newton", losses=["squared_error", "softmax"])
+@cases("narrow", losses=["squared_error", "softmax"])
 @pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
 def test_an_error_in_the_source_passes_through_and_leaves_the_model(case, error):
     blocks, count = list(source(*case.rows(1000))()), itertools.count()

@@ -41,7 +41,7 @@ def check_same_fit(model, X, y, weights=None):
     assert (model.converged_, model.n_samples_seen_) == (expected.converged_, expected.n_samples_seen_)
 
 
-@cases("newton")
+@cases("narrow")
 @pytest.mark.parametrize("options", [{}, {"half_life": 200}, {"l1": 0.01, "l2": 0.01}], ids=str)
 def test_sorted_weighted_arrays_give_the_fit_in_memory(case, options):
     (X, y), weights = problems.raw(1000, 4), problems.uneven_weights(1000)
@@ -50,7 +50,7 @@ def test_sorted_weighted_arrays_give_the_fit_in_memory(case, options):
     check_same_fit(case.model(tol=1e-12, **options).fit(lazy(X), lazy(y), lazy(weights)), X, y, weights)
 
 
-@cases("newton")
+@cases("narrow")
 def test_a_filtered_frame_gives_the_fit_in_memory_and_its_names(case):
     X, y = case.rows(1000)
     frame = table(X, y)
@@ -124,7 +124,7 @@ def test_a_fit_computes_each_partition_once():
     assert sum(computed) == 1000
 
 
-@cases("newton", losses=["squared_error", "logistic", "softmax"])
+@cases("narrow", losses=["squared_error", "logistic", "softmax"])
 def test_predictions_are_lazy_and_come_from_the_model_as_it_was(case):
     (X, y), computed = case.rows(1000), []
     model, frame = case.model().fit(X, y), table(X, y).iloc[:, :5]
@@ -142,7 +142,7 @@ def test_predictions_are_lazy_and_come_from_the_model_as_it_was(case):
         assert_array_equal(of_frame.compute().index, np.arange(1000))
 
 
-@cases("newton", losses=["squared_error", "softmax"])
+@cases("narrow", losses=["squared_error", "softmax"])
 def test_score_takes_dask_collections(case):
     X, y = case.rows(1000)
     model, frame = case.model().fit(X, y), table(X, y)
@@ -174,7 +174,7 @@ def test_mistakes_are_refused_and_leave_the_model():
 
 @pytest.mark.parametrize("argument", ["y", "sample_weight"])
 def test_a_classifier_numbers_a_bad_row_from_the_start_of_the_collection(argument):
-    X, y = Case("newton", "logistic").rows(1000)
+    X, y = Case("narrow", "logistic").rows(1000)
     arguments = {"y": y.astype(float), "sample_weight": np.ones(1000)}
     arguments[argument][777] = np.nan
     with pytest.raises(ValueError, match=rf"{argument} .* row 777\b"):
@@ -203,7 +203,7 @@ def client():
         yield client
 
 
-@cases("newton", losses=["huber", "softmax"])
+@cases("narrow", losses=["huber", "softmax"])
 def test_a_real_cluster_gives_the_same_bits_as_one_thread(case, client):
     X, y = case.rows(1000)
     frame = table(X, y)
@@ -216,7 +216,7 @@ def test_a_real_cluster_gives_the_same_bits_as_one_thread(case, client):
 
 
 def test_a_worker_killed_during_a_fit_changes_nothing(client):
-    case = Case("newton", "logistic")
+    case = Case("narrow", "logistic")
     X, y = case.rows(1000)
     expected, killed = case.model().fit(lazy(X), lazy(y)), []
 

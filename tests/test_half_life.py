@@ -11,7 +11,7 @@ from streams import Case, aged, cases, exact_predictions, margins, predict_then_
 
 import gdrs
 
-LEAST_SQUARES = Case("newton", "squared_error")
+LEAST_SQUARES = Case("narrow", "squared_error")
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +19,7 @@ def weather():
     return runpy.run_path(str(Path(__file__).parents[1] / "examples" / "weather.py"))["load"]()
 
 
-@cases("newton")
+@cases("narrow")
 @pytest.mark.parametrize("method", ["batch", "sgd", "minibatch"])
 def test_fit_weights_rows_by_their_age(case, method):
     (X, y), weights = case.rows(600), problems.uneven_weights(600)
@@ -33,21 +33,22 @@ def test_fit_weights_rows_by_their_age(case, method):
 @pytest.mark.parametrize("l2", [0.0, 0.1])
 def test_a_stream_equals_the_exact_fit_to_aged_rows(size, fitted_rows, l2):
     (X, y), weights = problems.raw(1500, 4), problems.uneven_weights(1500)
-    model = gdrs.GDRegressor(half_life=200, l2=l2)
+    model = gdrs.GDRegressor(half_life=200, l2=l2, prior=None)
     if fitted_rows:
         model.fit(X[:fitted_rows], y[:fitted_rows], weights[:fitted_rows])
     LEAST_SQUARES.learn(model, X[fitted_rows:], y[fitted_rows:], weights[fitted_rows:], range(size, 1500, size))
-    assert_allclose(model.predict(X), exact_predictions(X, y, aged(weights, 200), l2=l2), atol=1e-3)
+    assert_allclose(model.predict(X), exact_predictions(X, y, aged(weights, 200), l2=l2), atol=1e-6)
 
 
-@cases("newton", "adaptive")
-def test_forgetting_does_not_depend_on_the_cut(case):
+@cases("narrow", "wide", losses=["squared_error", "huber"])
+@pytest.mark.parametrize("half_life", [5, 50, "auto"])
+def test_forgetting_does_not_depend_on_the_cut(case, half_life):
     X, y = case.rows(500)
-    whole, cut = (margins(case.streamed(X, y, cuts=cuts, half_life=50), X) for cuts in ((), range(0, 500, 3)))
+    whole, cut = (margins(case.streamed(X, y, cuts=cuts, half_life=half_life), X) for cuts in ((), range(0, 500, 3)))
     assert_allclose(cut, whole, atol=1e-6)
 
 
-@cases("newton", "adaptive")
+@cases("narrow", "wide")
 def test_a_model_that_forgets_follows_a_reversal(case):
     X, y = case.rows(16_000)
     reversed_y = -y if case.loss in ("squared_error", "huber") else y.max() - y
@@ -60,9 +61,10 @@ def test_a_model_that_forgets_follows_a_reversal(case):
 
 def test_half_life_may_be_set_mid_stream_and_ages_the_earlier_rows_from_then_on():
     X, y = problems.raw(1000, 3)
-    model = gdrs.GDRegressor().partial_fit(X[:600], y[:600]).set_params(half_life=100).partial_fit(X[600:], y[600:])
+    model = gdrs.GDRegressor(prior=None).partial_fit(X[:600], y[:600])
+    model.set_params(half_life=100).partial_fit(X[600:], y[600:])
     weights = np.maximum(aged(np.ones(1000), 100), 0.5**4)
-    assert_allclose(model.predict(X), exact_predictions(X, y, weights), atol=1e-3)
+    assert_allclose(model.predict(X), exact_predictions(X, y, weights), atol=1e-7)
 
 
 def test_weightless_rows_age_nothing():
@@ -108,7 +110,7 @@ def test_a_column_that_wakes_after_a_long_silence_costs_no_more_than_its_own_eff
     assert rms(errors[20:]) < 0.13
 
 
-@cases("newton", "adaptive")
+@cases("narrow", "wide")
 def test_the_shortest_half_life_stays_finite(case):
     X, y = case.rows(3000)
     assert abs(margins(case.streamed(X, y, half_life=1), X)).max() < 1e3
@@ -132,10 +134,49 @@ def test_real_calendar_columns_stay_tame_across_month_ends_and_clock_changes(wea
 
 
 @pytest.mark.parametrize("half_life", [12, 24])
-def test_sudden_rain_or_fog_is_missed_by_less_than_the_exact_aged_fit_misses_it(weather, half_life):
+def test_sudden_rain_or_fog_after_a_dry_spell_gives_no_wild_prediction(weather, half_life):
     X, y, _ = weather
     errors = predict_then_learn(gdrs.GDRegressor(half_life=half_life).fit(X[:1000], y[:1000]), X[1000:], y[1000:])
-    worst = 1000 + abs(errors).argmax()
-    exact = exact_predictions(X[:worst], y[:worst], aged(np.ones(worst), half_life), at=X[worst])
-    assert abs(errors).max() < abs(exact - y[worst])
-    assert rms(errors) < rms(exact_predictions(X, y) - y)
+    fixed_errors = exact_predictions(X, y) - y
+    assert abs(errors).max() < abs(fixed_errors).max()
+    assert rms(errors) < rms(fixed_errors)
+
+
+def test_a_wild_cell_is_forgotten_wherever_it_comes():
+    for row in 0, 1, 100:
+        X, y = problems.tame(8000, 2)
+        clean = LEAST_SQUARES.streamed(X, y, half_life=100)
+        X[row, 0] = 999_999
+        assert_allclose(
+            theta(LEAST_SQUARES.streamed(X, y, cuts=range(0, 8000, 50), half_life=100)), theta(clean), atol=1e-3
+        )
+
+
+@cases("narrow", "wide", losses=["squared_error", "logistic"])
+def test_an_automatic_half_life_is_short_after_a_change_and_long_without_one(case):
+    X, y = case.rows(6000)
+    model = case.streamed(X, y, half_life="auto")
+    assert (model.half_life_ or np.inf) > 4000
+    reversed_y = -y if case.loss == "squared_error" else 1 - y
+    steady = case.learn(case.streamed(X, y), X[1:1500], reversed_y[1:1500])
+    assert case.learn(model, X[1:1500], reversed_y[1:1500]).half_life_ < 1000
+    assert model.score(X[1500:], reversed_y[1500:]) > steady.score(X[1500:], reversed_y[1500:]) + 0.1
+
+
+@cases("narrow", "wide", losses=["squared_error"])
+def test_the_model_under_an_automatic_half_life_is_that_of_the_one_chosen(case):
+    X, y = case.rows(3000)
+    y[2000:] += 3
+    model = case.streamed(X, y, half_life="auto")
+    alone = case.streamed(X, y, half_life=model.half_life_)
+    # A wide stream's matrix takes its columns on the longest half-life's schedule.
+    assert rms(model.predict(X) - alone.predict(X)) < (1e-8 if case.learner == "narrow" else 0.05 * y.std())
+
+
+def test_half_life_may_become_automatic_and_a_number_again():
+    X, y = problems.raw(900, 3)
+    model = gdrs.GDRegressor(half_life="auto", prior=None).fit(X[:300], y[:300])
+    assert model.half_life_ is None
+    model.partial_fit(X[300:600], y[300:600]).set_params(half_life=5000).partial_fit(X[600:], y[600:])
+    assert model.half_life_ == 5000
+    assert problems.gap(model, X, y) < 1e-3

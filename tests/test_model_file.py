@@ -5,9 +5,11 @@ import datetime
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from model_format import MAGIC, PREFIX, pack, seal, stored_theta, unpack
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from streams import CLASS_COUNTS, Case, cases, margins, pickled, state, theta
 
 import gdrs
@@ -30,8 +32,8 @@ fuzz = settings(
     max_examples=80,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
-COUNTS = ["rows", "weight", "faded_weight", "streamed_weight", "updates"]
-SMALL = Case("newton", "squared_error")
+COUNTS = ["rows", "weight", "faded_weight", "mass", "streamed_weight", "updates"]
+SMALL = Case("narrow", "squared_error")
 
 
 @pytest.fixture
@@ -65,10 +67,10 @@ def refusal(path, data):
 
 @cases()
 @pytest.mark.parametrize("start", ["fit", "partial_fit"])
-@pytest.mark.parametrize("is_plain", [True, False])
-def test_a_resumed_stream_equals_an_unbroken_one_to_the_bit(case, start, is_plain, revive):
+@pytest.mark.parametrize("options", [{}, {"l2": 0.01, "half_life": 70}, {"l1": 1e-3, "half_life": "auto"}], ids=str)
+def test_a_resumed_stream_equals_an_unbroken_one_to_the_bit(case, start, options, revive):
     (X, y), weights = case.rows(400), problems.uneven_weights(400)
-    options = {} if is_plain else {"l2": 0.01, **({"l1": 1e-3} if case.learner == "textbook" else {"half_life": 70})}
+    options = {**options, "half_life": None} if case.learner == "textbook" else options
     unbroken = case.model(max_iter=5, tol=None, **options)
     if start == "fit":
         unbroken.fit(X[:100], y[:100], weights[:100])
@@ -142,38 +144,45 @@ def test_an_unfitted_model_pickles_but_has_nothing_to_save(path):
     assert not path.exists()
 
 
+def documented_arrays(*headings):
+    page = (Path(__file__).parents[1] / "docs" / "model-file.md").read_text()
+    sections = [section for section in page.split("\n### ") if section.startswith(headings)]
+    cells = [line.split("|")[1] for section in sections for line in section.splitlines() if line.startswith("| `")]
+    return set(re.findall(r"`(\w+)`", " ".join(cells)))
+
+
 @cases()
-def test_the_file_is_laid_out_as_documented(case, path):
-    model = case.streamed(*case.rows(80))
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_the_file_is_laid_out_as_documented(case, is_streamed, path):
+    X, y = case.rows(80)
+    model = case.streamed(X, y) if is_streamed else case.model(max_iter=3, tol=None).fit(X, y)
     model.save(path)
     header, arrays = unpack(path.read_bytes())
-    k, d = theta(model).shape[0], model.n_features_in_
-    vectors = dict.fromkeys(["latest", "offset", "spread", "anchor", "pull", "pivots", "factored_prior"], k * d)
-    own = {
-        "textbook": {"theta": k * (d + 1)},
-        "newton": {"theta": k * (d + 1), "totals": 3 * k, "lower": k * d * d, "is_factored": k, **vectors},
-        "adaptive": {"theta": 3 * k * (d + 1), "totals": 6, "columns": 5 * d, "evidence": 3 * k * (d + 1)},
-    }[case.learner]
-    shared = dict.fromkeys(COUNTS, 1) | {
-        "squared_weight": 1,
-        "streamed_loss": 1,
-        "usual_loss": 1,
-        "loss_curve": 0,
-        "class_totals": 0,
-    }
-    for name in "nonzero_weight", "nonzero_mean", "nonzero_variance":
-        shared[name] = d if CLASS_COUNTS[case.loss] else 0
-    assert header["model"]["loss"] == case.loss
-    assert (header["model"]["learner"], header["arrays"]) == (case.learner, own | shared)
+    learner = "textbook" if case.learner == "textbook" else "stream" if is_streamed else "fitted"
+    assert (header["model"]["loss"], header["model"]["learner"]) == (case.loss, learner)
+    assert set(arrays) == documented_arrays("Every learner", f'`"{learner}"`')
     assert_array_equal(stored_theta(header, arrays), theta(model))
     assert arrays["rows"] == [80]
 
 
-def test_the_file_holds_no_row_but_the_latest(path):
+def test_a_streams_file_has_the_documented_sums_and_factor(path):
+    X, y = problems.raw(300, 4)
+    SMALL.streamed(X, y, cuts=range(300)).save(path)
+    arrays, rows = unpack(path.read_bytes())[1], np.column_stack([X, y])
+    products, lower = np.zeros((5, 5)), np.eye(4)
+    products[np.triu_indices(5)], lower.T[np.triu_indices(4, 1)] = arrays["products"], arrays["lower"]
+    assert_allclose(arrays["mean"], rows.mean(axis=0))
+    assert_allclose(products, np.triu(300 * np.cov(rows.T, bias=True)))
+    assert_allclose(arrays["factored_ridge"], arrays["strength"] * arrays["units"])
+    assert_allclose(np.triu(lower * arrays["pivots"] @ lower.T), products[:4, :4] + np.diag(arrays["factored_ridge"]))
+
+
+@pytest.mark.parametrize("start", ["fit", "partial_fit"])
+def test_the_file_holds_no_row_but_the_first(path, start):
     X, y = problems.raw(500, 4)
-    gdrs.GDRegressor().fit(X[:400], y[:400]).partial_fit(X[400:], y[400:]).save(path)
+    getattr(gdrs.GDRegressor(), start)(X[:400], y[:400]).partial_fit(X[400:], y[400:]).save(path)
     stored = np.concatenate(list(unpack(path.read_bytes())[1].values()))
-    assert not np.isin(np.append(X[:-1], y), stored).any()
+    assert not np.isin(np.append(X[1:], y), stored).any()
 
 
 def save_under_a_size_limit(path, limit, action):
@@ -280,8 +289,8 @@ def test_a_huge_file_is_refused_before_it_is_read(path, saved, header_size, mess
     path.unlink()
 
 
-@pytest.mark.parametrize("columns", [-1, 0, 4, 1 << 27, 1 << 40])
-def test_a_small_file_cannot_ask_for_another_size_of_model(path, saved, columns):
+@pytest.mark.parametrize("columns", [-1, 0, 4, 1 << 40])
+def test_a_file_cannot_declare_too_few_columns_or_too_many(path, saved, columns):
     header, arrays = unpack(saved)
     header["model"]["columns"] = columns
     assert "cannot load" in refusal(path, pack(header, arrays))
@@ -297,7 +306,7 @@ def test_a_header_that_is_not_the_documented_object_is_refused(path, text):
 def test_a_value_that_is_not_finite_is_refused_in_any_array(case, path, value):
     case.model(max_iter=2, tol=None).fit(*case.rows(50)).save(path)
     header, arrays = unpack(path.read_bytes())
-    for name, array in arrays.items():
+    for name, array in filter(lambda item: len(item[1]), arrays.items()):
         assert name in refusal(path, pack(header, {**arrays, name: np.append(array[1:], value)}))
 
 
@@ -348,8 +357,8 @@ WORDS = [
     "huber",
     "sgd",
     "textbook",
-    "newton",
-    "adaptive",
+    "fitted",
+    "stream",
     "O",
     "U",
     "S",
@@ -390,7 +399,7 @@ def test_changed_arrays_are_refused_or_give_a_usable_model(case, path, original,
     check_refused_or_usable(case, path, pack(header, arrays))
 
 
-@cases("newton", "textbook", losses=["huber", "logistic"])
+@cases("narrow", "textbook", losses=["huber", "logistic"])
 @fuzz
 @given(place=st.integers(0, 10**6), removed=st.integers(0, 12), added=st.text('{}[],:"-.e0129', max_size=3))
 def test_spliced_header_text_is_refused_or_gives_a_usable_model(case, path, original, place, removed, added):

@@ -86,6 +86,4 @@ def test_other_learners_move_as_an_exact_fit_does_when_it_gets_the_new_rows(name
     assert rms(loaded - old) < 0.05 * rms(old)
     move, exact_move = (margins(carried_on(name, end), X) - loaded).ravel(), (new - old).ravel()
     assert np.corrcoef(move, exact_move)[0, 1] > 0.9
-    # Per-column rates fall like rows ** -0.75, not 1 / rows, so they step further by up to the fourth root.
-    longest = 1.5 * (OLD**0.25 if name.startswith("adaptive") else 1)
-    assert 0.67 < rms(move) / rms(exact_move) < longest
+    assert 0.67 < rms(move) / rms(exact_move) < 1.5

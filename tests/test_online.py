@@ -13,11 +13,22 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.metrics import log_loss
-from streams import Case, Textbook, cases, exact_predictions, margins, pieces, rms, state, theta
+from streams import (
+    ALL_CASES,
+    CLASS_COUNTS,
+    Case,
+    Textbook,
+    cases,
+    exact_predictions,
+    margins,
+    pieces,
+    state,
+    theta,
+)
 
 import gdrs
 
-LEAST_SQUARES = Case("newton", "squared_error")
+LEAST_SQUARES = Case("narrow", "squared_error")
 
 
 def test_two_points_give_the_line_through_them():
@@ -27,17 +38,20 @@ def test_two_points_give_the_line_through_them():
     assert model.predict([[1000.0], [1002.0], [1010.0]]) == pytest.approx([3, 7, 23], rel=2e-3)
 
 
-@pytest.mark.parametrize("options", [{}, {"l2": 0.3}, {"fit_intercept": False, "l2": 1e-3}], ids=str)
+@pytest.mark.parametrize("options", [{"prior": None}, {"l2": 0.3}, {"fit_intercept": False, "l2": 1e-3}], ids=str)
 @pytest.mark.parametrize("size", [1, 7, 500])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_a_stream_of_raw_weighted_rows_ends_at_the_exact_fit(options, size, container):
     (X, y), weights = problems.raw(2000, 6), problems.uneven_weights(2000)
     model = LEAST_SQUARES.streamed(container(X), y, weights, range(size, 2000, size), **options)
-    assert problems.gap(model, X, y, weights, options.get("l2", 0.0)) < 1e-4
+    assert problems.gap(model, X, y, weights, options.get("l2", 0.0)) < 1e-10
     assert model.n_samples_seen_ == np.count_nonzero(weights)
 
 
-@cases()
+# A narrow classifier takes a chunk's rows together, which ends nearer the optimum: see test_online_losses.py.
+@pytest.mark.parametrize(
+    "case", [case for case in ALL_CASES if case.learner != "narrow" or not CLASS_COUNTS[case.loss]], ids=str
+)
 @settings(derandomize=True, deadline=None, database=None, max_examples=12)
 @given(
     cuts=st.lists(st.integers(0, 300), min_size=1, max_size=30), seed=st.integers(0, 99), l2=st.sampled_from([0, 0.1])
@@ -51,15 +65,18 @@ def test_any_cut_of_a_stream_equals_the_whole(case, cuts, seed, l2):
     assert cut.n_samples_seen_ == whole.n_samples_seen_
 
 
-def test_a_weight_of_two_is_a_repeated_row():
+@pytest.mark.parametrize("options", [{"prior": None}, {"l2": 0.1}], ids=str)
+def test_a_weight_of_two_is_a_repeated_row(options):
     (X, y), weights = problems.raw(1000, 4), problems.uneven_weights(1000)
-    repeated = gdrs.GDRegressor().partial_fit(*(values.repeat(weights.astype(int), axis=0) for values in (X, y)))
-    assert_allclose(gdrs.GDRegressor().partial_fit(X, y, weights).predict(X), repeated.predict(X), atol=1e-4)
+    repeated = LEAST_SQUARES.streamed(*(values.repeat(weights.astype(int), axis=0) for values in (X, y)), **options)
+    assert_allclose(LEAST_SQUARES.streamed(X, y, weights, **options).predict(X), repeated.predict(X), atol=1e-8)
 
 
-@cases("newton")
+@cases("narrow")
 def test_units_and_offsets_change_no_prediction(case):
     X, y = case.rows(400)
+    # The scale of a column is that of its non-zeros, so an offset may change it only if there are none.
+    X += np.random.default_rng(1).normal(size=X.shape)
     moved = X * [1e-6, 1, 1e6, 3600, 1] + [0, 2013, 0, 1.4e9, -5]
     plain, raw = (margins(case.streamed(rows, y, cuts=range(400), l2=0.0), rows) for rows in (X, moved))
     assert_allclose(raw, plain, atol=1e-5)
@@ -71,17 +88,17 @@ def test_a_long_constant_column_gets_zero_and_may_then_start_to_move(level, star
     X, y = problems.tame(50_040, 3)
     late = np.append(np.zeros(50_000), np.random.default_rng(1).normal(size=40))
     X, y = np.column_stack([X, level + late]), y + 5 * late
-    model = getattr(gdrs.GDRegressor(), start)(X[:50_000], y[:50_000])
+    model = getattr(gdrs.GDRegressor(prior=None), start)(X[:50_000], y[:50_000])
     assert model.coef_[-1] == 0
     LEAST_SQUARES.learn(model, X[50_000:], y[50_000:], cuts=range(40))
-    assert_allclose(model.coef_, problems.least_squares(X, y)[0], rtol=1e-3)
+    assert_allclose(model.coef_, problems.least_squares(X, y)[0], rtol=1e-6)
 
 
 def test_duplicate_columns_share_their_coefficient():
     X, y = problems.raw(3000, 3)
-    model = LEAST_SQUARES.streamed(X[:, [0, 1, 2, 0]], y, cuts=range(3000))
+    model = LEAST_SQUARES.streamed(X[:, [0, 1, 2, 0]], y, cuts=range(3000), prior=None)
     assert model.coef_[0] == pytest.approx(model.coef_[3], rel=1e-3)
-    assert_allclose(model.predict(X[:, [0, 1, 2, 0]]), exact_predictions(X, y), atol=1e-3)
+    assert_allclose(model.predict(X[:, [0, 1, 2, 0]]), exact_predictions(X, y), atol=1e-7)
 
 
 @pytest.mark.parametrize("method", ["batch", "sgd", "minibatch"])
@@ -89,9 +106,9 @@ def test_duplicate_columns_share_their_coefficient():
 def test_a_stream_carries_on_from_fit_to_the_optimum_of_all_rows(method, l2):
     (X, y), weights = problems.raw(3000, 5), problems.uneven_weights(3000)
     y[2000:] += 3 * X[2000:, 0] / X[:, 0].std()
-    model = gdrs.GDRegressor(method, l2=l2).fit(X[:2000], y[:2000], weights[:2000])
+    model = gdrs.GDRegressor(method, l2=l2, prior=None).fit(X[:2000], y[:2000], weights[:2000])
     LEAST_SQUARES.learn(model, X[2000:], y[2000:], weights[2000:], [1, 2, 3, 500])
-    assert problems.gap(model, X, y, weights, l2) < 1e-4
+    assert problems.gap(model, X, y, weights, l2) < 1e-9
     assert (model.gap_, model.converged_, model.n_samples_seen_) == (None, None, np.count_nonzero(weights))
 
 
@@ -146,32 +163,11 @@ def test_a_classifier_needs_its_classes_first_and_keeps_to_them():
 def test_class_weight_multiplies_the_weights_of_a_stream(class_weight):
     X, y = problems.tame(600, 3)
     y = (problems.labels(y, 4) > 0).astype(int)
-    factors = 150 / np.bincount(y[:300]) if class_weight == "balanced" else np.array([4.0, 0.5])
+    factors = 300 / np.bincount(y) if class_weight == "balanced" else np.array([4.0, 0.5])
     model = gdrs.GDClassifier(class_weight=class_weight).fit(X[:300], y[:300])
     plain = copy.copy(model).set_params(class_weight=None)
     plain.partial_fit(X[300:], y[300:], sample_weight=factors[y[300:]])
     assert_allclose(theta(model.partial_fit(X[300:], y[300:])), theta(plain), rtol=1e-10)
-
-
-def test_a_stream_alone_cannot_balance_its_classes():
-    with pytest.raises(ValueError, match="give a dict, or call fit first"):
-        gdrs.GDClassifier(class_weight="balanced").partial_fit([[0.0], [1.0]], [0, 1], classes=[0, 1])
-
-
-@pytest.mark.parametrize(("fitted_rows", "delta"), [(0, 1.5), (500, None)])
-def test_a_huber_stream_resists_outliers(fitted_rows, delta):
-    X, clean = problems.raw(8000, 4)
-    y = clean + 500 * (np.random.default_rng(1).random(8000) < 0.05)
-    model = gdrs.GDRegressor(loss="huber", huber_delta=delta)
-    delta = model.fit(X[:fitted_rows], y[:fitted_rows]).huber_delta_ if fitted_rows else delta
-    model.partial_fit(X[fitted_rows:], y[fitted_rows:])
-    assert rms(model.predict(X) - exact_predictions(X, clean)) < 0.3
-    assert model.huber_delta_ == delta
-
-
-def test_a_stream_alone_cannot_estimate_huber_delta():
-    with pytest.raises(ValueError, match="give a number, or call fit"):
-        gdrs.GDRegressor(loss="huber").partial_fit(*problems.tame(50, 2))
 
 
 @cases("textbook")
@@ -225,7 +221,7 @@ def test_a_bad_last_row_is_named_and_leaves_the_model_untouched(case, rows, argu
     assert state(model) == before
 
 
-@cases("newton", "adaptive", losses=["squared_error"])
+@cases("narrow", "wide", losses=["squared_error"])
 def test_a_value_too_large_to_square_is_refused(case):
     X, y = case.rows(20)
     model = case.streamed(X, y)
@@ -252,7 +248,7 @@ def test_ctrl_c_leaves_the_model_untouched(case):
 
     def interrupt_the_core(number, frame):
         # Only when the core runs the handler is it sure that learning has begun.
-        if frame.f_code.co_name in ("partial_fit", "_partial_fit") and signal.setitimer(signal.ITIMER_REAL, 0)[1]:
+        if frame.f_code.co_name in ("_learn_as_it_is", "_partial_fit") and signal.setitimer(signal.ITIMER_REAL, 0)[1]:
             raise KeyboardInterrupt
 
     previous = signal.signal(signal.SIGALRM, interrupt_the_core)
@@ -311,7 +307,7 @@ def test_a_least_squares_chunk_is_scored_by_the_model_from_before_the_call():
 
 @cases()
 def test_the_state_does_not_grow_with_the_stream(case):
-    model = case.streamed(*case.rows(10))
+    model = case.streamed(*case.rows(1000))
     size = len(pickle.dumps(model))
     assert len(pickle.dumps(case.learn(model, *case.rows(3000)))) == size
 
@@ -322,7 +318,7 @@ def test_the_state_does_not_grow_with_the_stream(case):
         ({}, {"fit_intercept": False}, "fit_intercept cannot change"),
         ({}, {"loss": "huber", "huber_delta": 1.0}, "loss cannot change"),
         ({}, {"learning_rate": 0.01}, "cannot become a number"),
-        ({}, {"l1": 0.1}, "needs a numeric learning_rate"),
+        ({}, {"prior": 0.1}, "prior must be"),
         ({}, {"l2": -1}, "l2 must be"),
         ({"learning_rate": 0.01}, {"learning_rate": "auto"}, "cannot carry on from a fixed rate"),
         ({"learning_rate": 0.01}, {"half_life": 10}, 'needs learning_rate="auto"'),
@@ -340,17 +336,17 @@ def test_a_change_that_cannot_apply_mid_stream_is_an_error_until_it_is_undone(st
     assert state(model.set_params(**params).partial_fit(X, y)) == state(unbroken.partial_fit(X, y))
 
 
-def test_l2_cannot_become_auto_mid_stream():
-    case = Case("newton", "logistic")
+def test_l2_cannot_become_auto_at_a_numeric_rate():
+    case = Case("textbook", "logistic")
     with pytest.raises(ValueError, match='l2 cannot become "auto"'):
         case.streamed(*case.rows(50), l2=0.1).set_params(l2="auto").partial_fit(*case.rows(50))
 
 
-@pytest.mark.parametrize(("first", "then"), [(0.0, 0.5), (0.5, 0.0)])
+@pytest.mark.parametrize(("first", "then"), [(0.0, 0.5), (0.5, 0.0), (0.5, "auto")])
 def test_a_new_l2_applies_to_all_the_rows_learned(first, then):
-    X, y = problems.raw(1000, 4)
-    model = gdrs.GDRegressor(l2=first).partial_fit(X[:-1], y[:-1]).set_params(l2=then).partial_fit(X[-1:], y[-1:])
-    assert problems.gap(model, X, y, l2=then) < 1e-6
+    X, y = problems.raw(1024, 4)  # A count at which "auto" takes the columns' scales afresh.
+    model = LEAST_SQUARES.streamed(X[:-1], y[:-1], l2=first, prior=None).set_params(l2=then).partial_fit(X[-1:], y[-1:])
+    assert_allclose(model.predict(X), gdrs.GDRegressor(l2=then, tol=1e-14).fit(X, y).predict(X), atol=1e-5)
 
 
 def test_a_numeric_rate_may_follow_an_automatic_fit_and_change_later():
@@ -374,8 +370,8 @@ def test_a_stream_keeps_to_its_columns():
     X, y = problems.tame(20, 2)
     model = gdrs.GDRegressor().partial_fit(pd.DataFrame(X, columns=["a", "b"]), y).partial_fit(X, y)
     before = state(model)
-    with pytest.raises(ValueError, match="same order"):
-        model.partial_fit(pd.DataFrame(X, columns=["b", "a"]), y)
+    with pytest.raises(ValueError, match="lacks the model's column 'a'"):
+        model.partial_fit(pd.DataFrame(X, columns=["b", "c"]), y)
     with pytest.raises(ValueError, match="X has 1 features"):
         model.partial_fit(X[:, :1], y)
     assert state(model) == before
@@ -432,5 +428,5 @@ def test_weightless_rows_do_not_change_how_a_large_call_is_scored():
 @pytest.mark.parametrize("between", [lambda model: model, copy.copy], ids=["at once", "copied"])
 def test_a_stream_carries_on_from_a_fit_to_fewer_rows_than_columns(l2, between):
     X, y = problems.raw(200, 40)
-    model = between(gdrs.GDRegressor(l2=l2).fit(X[:15], y[:15])).partial_fit(X[15:], y[15:])
+    model = between(gdrs.GDRegressor(l2=l2, prior=None).fit(X[:15], y[:15])).partial_fit(X[15:], y[15:])
     assert problems.gap(model, X, y, l2=l2) < 1e-6

@@ -20,10 +20,18 @@ from sklearn.utils.estimator_checks import check_estimator
 from gdrs import GDClassifier, GDRegressor, load
 
 ESTIMATORS = [kind(method) for kind in (GDRegressor, GDClassifier) for method in METHODS]
+WITH_OPTIONS = [
+    GDRegressor(loss="huber", huber_delta=10.0),
+    GDRegressor(loss="huber"),
+    GDRegressor(l1=0.01),
+    GDRegressor(half_life="auto"),
+    GDClassifier(l1=0.01),
+    GDClassifier(class_weight="balanced"),
+]
 
 
 @pytest.mark.filterwarnings("ignore:.*does not inherit from", "ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("model", [*ESTIMATORS, GDRegressor(loss="huber", huber_delta=10.0)], ids=repr)
+@pytest.mark.parametrize("model", [*ESTIMATORS, *WITH_OPTIONS], ids=repr)
 def test_check_estimator_passes(model):
     if is_classifier(model) and model.method != "batch":
         # One check wants two differently shuffled fits to agree to 1e-7, which takes a gap of about 1e-16.

@@ -86,7 +86,7 @@ def test_concurrent_updates_lose_no_rows(case, size):
 
 def test_concurrent_updates_of_mixed_sizes_end_at_the_fit_of_all_rows():
     X, y = problems.raw(24_000, 8)
-    model, case = gdrs.GDRegressor(), Case("newton", "squared_error")
+    model, case = gdrs.GDRegressor(prior=None), Case("narrow", "squared_error")
     jobs = [
         lambda part=part, size=size: case.learn(model, *part, cuts=range(size, 6000, size))
         for part, size in zip(pieces(X, y, cuts=[6000, 12_000, 18_000]), [1, 7, 100, 3000], strict=True)
@@ -105,7 +105,7 @@ def test_racing_first_calls_all_count():
 
 def test_a_failing_update_does_not_disturb_the_others():
     X, y = problems.tame(500, 3)
-    model, case = gdrs.GDRegressor(), Case("newton", "squared_error")
+    model, case = gdrs.GDRegressor(), Case("narrow", "squared_error")
 
     def fail():
         for _ in range(200):
@@ -125,7 +125,7 @@ def test_readers_see_the_old_or_the_new_model_during_a_fit():
 
 
 def test_a_file_saved_during_updates_holds_the_model_of_one_moment(tmp_path):
-    case = Case("newton", "squared_error")
+    case = Case("narrow", "squared_error")
     X, y = case.rows(3000)
     model = case.streamed(X[:1], y[:1])
 
@@ -140,5 +140,5 @@ def test_a_file_saved_during_updates_holds_the_model_of_one_moment(tmp_path):
 
 @cases(losses=["squared_error", "softmax"])
 def test_a_stream_gives_the_same_bits_on_any_number_of_threads(case):
-    X, y = case.rows(20_000 if case.learner != "adaptive" else 3000)
+    X, y = case.rows(20_000 if case.learner != "wide" else 3000)
     assert state(case.streamed(X, y, n_jobs=1)) == state(case.streamed(X, y, n_jobs=3))

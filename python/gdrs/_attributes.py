@@ -93,6 +93,15 @@ class FittedAttributes:
         return self._learned().model.online_loss
 
     @property
+    def half_life_(self) -> float | None:
+        """The half-life behind the coefficients, given or chosen by a stream. None if nothing is forgotten."""
+        rows = self._learned().model.half_life
+        if rows is None:
+            stated = vars(self)["half_life"]
+            return None if stated is None or stated == "auto" else float(stated)
+        return rows if rows < np.inf else None
+
+    @property
     def n_features_in_(self) -> int:
         """The columns of X. For a table, `coef_` may be longer."""
         model = self._learned().model

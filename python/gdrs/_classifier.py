@@ -35,6 +35,18 @@ class GDClassifier(Estimator):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learns more rows. A call is all or nothing. Unless `fit` came first, the first call lists all `classes`."""
         fitted = self._fitted
+        # One row of plain arrays needs nothing from Python but its class's number.
+        if (
+            fitted is not None
+            and type(y) is np.ndarray
+            and y.shape == (1,)
+            and y.dtype.kind in "biufU"
+            and (self.class_weight is None or self.class_weight == "balanced")
+            and (classes is None or _are_all(classes, fitted.numbers))
+            and (target := fitted.targets.get(y.item())) is not None
+            and self._learn_as_it_is(fitted, X, target, sample_weight)
+        ):
+            return self
         if classes is not None:
             known = _labels.tally(_rows.plain(classes, "classes").ravel()).labels
             _labels.check_enough(known)
@@ -42,7 +54,7 @@ class GDClassifier(Estimator):
             known = self.classes_
         else:
             raise ValueError("classes must be passed on the first call to partial_fit, with every label to come")
-        factors = _labels.class_factors(self.class_weight, known, fitted.class_totals if fitted else None)
+        factors = _labels.class_factors(self.class_weight, known, None)
         self._partial_fit(X, y, sample_weight, Encoding(known, factors))
         return self
 
@@ -51,7 +63,7 @@ class GDClassifier(Estimator):
         fitted = self._fitted
         number = fitted.numbers.get(y) if fitted is not None and isinstance(y, Hashable) else None
         if fitted is not None and number is not None and (classes is None or _are_all(classes, fitted.numbers)):
-            factors = _labels.class_factors(self.class_weight, self.classes_, fitted.class_totals)
+            factors = _labels.class_factors(self.class_weight, self.classes_, None)
             if self._learn_record(fitted, record, number, weight if factors is None else weight * factors[number]):
                 return self
         return self.partial_fit([record], [y], classes, [weight])
@@ -66,7 +78,7 @@ class GDClassifier(Estimator):
 
     def predict(self, X: Any) -> Any:
         """The likeliest class of each row."""
-        if _dask.is_lazy(X):
+        if type(X) is not np.ndarray and _dask.is_lazy(X):
             return _dask.apply(self, "predict", X)
         fitted = self._learned()
         assert fitted.classes is not None
@@ -123,7 +135,7 @@ class GDClassifier(Estimator):
         vars(self).pop("_coming_classes", None)
 
     def _per_class(self, method: str, X: Any, output: int) -> Any:
-        if _dask.is_lazy(X):
+        if type(X) is not np.ndarray and _dask.is_lazy(X):
             return _dask.apply(self, method, X)
         fitted = self._learned()
         flat = self._apply(fitted, X, output)

@@ -39,7 +39,8 @@ class Estimator(SklearnProtocol, FittedAttributes):
     l2: float | Literal["auto"] = 0.0
     fit_intercept: bool = True
     shuffle: bool = True
-    half_life: float | None = None
+    half_life: float | Literal["auto"] | None = None
+    prior: Literal["auto"] | None = "auto"
     categorical: Sequence[str | int] | None = None
     missing: Literal["error", "learn"] = "error"
     random_state: Any = 0
@@ -136,8 +137,19 @@ class Estimator(SklearnProtocol, FittedAttributes):
             model.set_schema(source.schema)
         if ending not in ("converged", "requested") and (verdict := model.verdict):
             warn(ConvergenceWarning, _progress.shortfall(checked, ending, len(model.loss_curve), verdict[0]))
-        self._fitted = Fitted(model, checked.fit_intercept, classes, class_totals)
+        if class_totals is not None:
+            model.set_class_totals(class_totals.tolist())
+        self._fitted = Fitted(model, checked.fit_intercept, classes)
         return self
+
+    def _learn_as_it_is(self, fitted: Fitted, X: Any, y: Any, sample_weight: Any) -> bool:
+        """Plain arrays under unchanged parameters need nothing from Python. False if these rows do."""
+        return (
+            self.missing == "error"
+            and fitted.model.takes_arrays
+            and (stream := self._current_stream(fitted)) is not None
+            and fitted.model.learn(X if type(X) is np.ndarray else _rows.as_is(X), y, sample_weight, stream.settings)
+        )
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, encoding: Encoding) -> None:
         if _dask.is_lazy(X):

@@ -23,8 +23,6 @@ class Fitted:
     model: _core.Model
     fit_intercept: bool
     classes: Array | None = None
-    # The weight of each class in the fit, by which `class_weight="balanced"` carries on in a stream.
-    class_totals: Floats | None = None
     stream: Stream | None = None
     # The command's description of the training file, and what meant a gap there.
     table: dict[str, Any] | None = None
@@ -32,6 +30,8 @@ class Fitted:
     # Each class as a plain value, and its number.
     labels: list[Any] = field(default_factory=list)
     numbers: dict[Any, int] = field(default_factory=dict)
+    # The same number as the targets of one row.
+    targets: dict[Any, Floats] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.name_classes(self.classes)
@@ -42,6 +42,7 @@ class Fitted:
         if classes is not None:
             self.labels = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
             self.numbers = {label: number for number, label in enumerate(self.labels)}
+            self.targets = dict(zip(self.labels, np.arange(len(classes), dtype=float)[:, None], strict=True))
 
     def describe(self, table: dict[str, Any] | None) -> None:
         self.markers = frozenset() if table is None else _description.markers(table)
@@ -55,20 +56,19 @@ class Fitted:
         """Plain values and arrays, for pickle and the model file."""
         values, arrays = self.model.export()
         values |= {"fit_intercept": self.fit_intercept, "classes": self.classes}
-        return values, {**dict(arrays), "class_totals": np.zeros(0) if self.class_totals is None else self.class_totals}
+        return values, dict(arrays)
 
     @classmethod
     def restore(cls, values: dict[str, Any], arrays: dict[str, Floats], table: Any = None) -> "Fitted":
         arrays = {name: _rows.floats(array, name) for name, array in arrays.items()}
-        totals, classes = arrays.pop("class_totals"), values["classes"]
+        classes = values["classes"]
         count = None if classes is None else len(classes)
-        if len(totals) not in (0, count) or count != values["loss_parameters"].get("classes"):
+        if count != values["loss_parameters"].get("classes"):
             raise ValueError("the classes do not fit the model")
         return cls(
             _core.Model.restore(values, list(arrays.items())),
             values["fit_intercept"],
             classes,
-            totals if len(totals) else None,
             table=table,
         )
 

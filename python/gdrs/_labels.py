@@ -104,12 +104,12 @@ def encode(y: Array, classes: Array, weights: Floats | None) -> Array:
 
 
 def class_factors(class_weight: object, classes: Array, totals: Floats | None) -> Floats | None:
-    """What `class_weight` multiplies each class's rows by. `totals` is their weight, which a stream does not know."""
+    """What `class_weight` multiplies each class's rows by. `totals` is their weight: a stream keeps its own."""
     if class_weight is None:
         return None
     if isinstance(class_weight, str) and class_weight == "balanced":
         if totals is None:
-            raise ValueError('partial_fit cannot know class_weight="balanced": give a dict, or call fit first')
+            return None
         balanced: Floats = np.divide(
             totals.sum() / np.count_nonzero(totals), totals, out=np.zeros(len(totals)), where=totals > 0
         )

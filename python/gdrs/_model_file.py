@@ -128,8 +128,6 @@ def _checked_arrays(body: bytes, lengths: dict[str, int]) -> dict[str, Floats]:
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise ValueError(f"it is damaged: its array {name!r:.50} is not finite")
-    if arrays["class_totals"].min(initial=1) <= 0:
-        raise ValueError("it is damaged: a count or a weight is out of range")
     return arrays
 
 
@@ -138,7 +136,7 @@ def _most_bytes(model: dict[str, Any]) -> int:
     columns, outputs = model["columns"], len(model["classes"]["labels"]) if model["classes"] else 1
     if not 0 < columns <= MOST_COLUMNS:
         raise ValueError(f"it has {columns:,} columns, and the limit is {MOST_COLUMNS:,}")
-    return int(8 * (16 * outputs * (columns + 1) + (1 << 24) + 10**8))
+    return int(8 * (40 * outputs * (columns + 1) + 6 * (1 << 24) + 10**8))
 
 
 def _scalar(value: object) -> Any:

@@ -36,6 +36,9 @@ class Checked(NamedTuple):
     fit_intercept: bool
     shuffle: bool
     half_life: float | None
+    auto_half_life: bool
+    prior: bool
+    is_balanced: bool
     seed: int
     threads: int | None
 
@@ -46,7 +49,7 @@ def check(params: Mapping[str, Any]) -> Checked:
         raise ValueError(f"learning_rate={rate!r} is not a schedule that gdrs has: {_SCHEDULES[rate]}")
     if not isinstance(params["verbose"], Integral | np.bool_):
         raise TypeError(f"verbose must be True or False, not {params['verbose']!r}")
-    checked = Checked(
+    return Checked(
         method=_choice("method", params["method"], "batch", "sgd", "minibatch"),
         learning_rate=None if _is_auto(rate) else number("learning_rate", rate, above=True, other='"auto"'),
         learning_rate_decay=number("learning_rate_decay", params["learning_rate_decay"]),
@@ -61,23 +64,23 @@ def check(params: Mapping[str, Any]) -> Checked:
         fit_intercept=_flag("fit_intercept", params["fit_intercept"]),
         shuffle=_flag("shuffle", params["shuffle"]),
         half_life=_half_life(params["half_life"]),
+        auto_half_life=_is_auto(params["half_life"]),
+        prior=_prior(params["prior"]),
+        is_balanced=isinstance(params.get("class_weight"), str) and params["class_weight"] == "balanced",
         seed=_seed(params["random_state"]),
         threads=threads(params["n_jobs"]),
     )
-    if checked.l1 > 0 and checked.learning_rate is None and checked.method != "batch":
-        raise ValueError(f'l1 with method="{checked.method}" needs a numeric learning_rate: or use method="batch"')
-    return checked
 
 
 def check_for_fit(checked: Checked) -> None:
+    if checked.l1 > 0 and checked.learning_rate is None and checked.method != "batch":
+        raise ValueError(f'l1 with method="{checked.method}" needs a numeric learning_rate: or use method="batch"')
     if checked.loss == "huber" and checked.huber_delta is None and checked.learning_rate is not None:
         raise ValueError('a numeric learning_rate needs a numeric huber_delta: give one, or use learning_rate="auto"')
 
 
 def check_for_stream(checked: Checked) -> None:
-    if checked.l1 > 0 and checked.learning_rate is None:
-        raise ValueError("partial_fit with l1 needs a numeric learning_rate: or use l2, or fit")
-    if checked.half_life is not None and checked.learning_rate is not None:
+    if (checked.half_life is not None or checked.auto_half_life) and checked.learning_rate is not None:
         raise ValueError('partial_fit with half_life needs learning_rate="auto": a constant rate forgets by itself')
 
 
@@ -132,10 +135,16 @@ def _flag(name: str, value: object) -> bool:
 
 
 def _half_life(value: object) -> float | None:
-    rows = None if value is None else number("half_life", value, above=True, other="None")
+    rows = None if value is None or _is_auto(value) else number("half_life", value, above=True, other='None, "auto"')
     if rows is not None and rows < 1:
         raise ValueError(f"half_life counts rows, and must be at least 1, not {value!r}")
     return rows
+
+
+def _prior(value: object) -> bool:
+    if value is not None and not _is_auto(value):
+        raise ValueError(f'prior must be "auto" or None, not {value!r}: for a ridge of your own, give l2')
+    return value is not None
 
 
 def _seed(random_state: object) -> int:

@@ -47,8 +47,10 @@ class GDRegressor(Estimator):
         Whether to learn an intercept. Without one, the model passes through the origin.
     shuffle : bool
         Whether "sgd" and "minibatch" visit the rows in a new order each epoch.
-    half_life : float or None
-        The number of later rows after which a row counts half.
+    half_life : float, "auto" or None
+        The number of later rows after which a row counts half. With "auto" a stream chooses, and a fit forgets nothing.
+    prior : "auto" or None
+        "auto" makes a stream with `l2=0` cautious while it has few rows. None gives exactly the coefficients of `fit`.
     categorical : list of names or positions, or None
         More columns to take as categories. Text and categorical types are categories anyway.
     missing : "error" or "learn"
@@ -68,14 +70,7 @@ class GDRegressor(Estimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learns more rows, on top of all that the model has learned. A call is all or nothing."""
         fitted = self._fitted
-        # Plain arrays under unchanged parameters need nothing from Python.
-        if not (
-            fitted is not None
-            and self.missing == "error"
-            and fitted.model.takes_arrays
-            and (stream := self._current_stream(fitted))
-            and fitted.model.learn(X if type(X) is np.ndarray else _rows.as_is(X), y, sample_weight, stream.settings)
-        ):
+        if fitted is None or not self._learn_as_it_is(fitted, X, y, sample_weight):
             self._partial_fit(X, y, sample_weight, _AS_THEY_ARE)
         return self
 

@@ -35,6 +35,36 @@ impl Theta {
         Self::zeros(self.outputs(), self.columns)
     }
 
+    /// Drops columns or appends zero ones, in amortised constant time for each. That leaves room after each output, so
+    /// arithmetic with another `Theta` needs [`Self::without_room`].
+    pub fn resize(&mut self, columns: usize) {
+        if columns >= self.stride {
+            let mut roomier = Self { columns: self.columns, ..Self::zeros(self.outputs, columns + columns / 2) };
+            (0..self.outputs).for_each(|k| roomier.padded_mut(k)[..self.stride].copy_from_slice(self.padded(k)));
+            *self = roomier;
+        }
+        for k in 0..self.outputs {
+            let (intercept, changed) = (self.intercept(k), self.columns.min(columns)..=self.columns.max(columns));
+            self.padded_mut(k)[changed].fill(0.0);
+            self.padded_mut(k)[columns] = intercept;
+        }
+        self.columns = columns;
+    }
+
+    pub fn without_room(&self) -> Self {
+        let mut copy = self.zeros_like();
+        let stride = copy.stride;
+        (0..self.outputs).for_each(|k| copy.padded_mut(k).copy_from_slice(&self.padded(k)[..stride]));
+        copy
+    }
+
+    /// One output's margin for a row of `(column, value)` pairs.
+    #[inline(always)]
+    pub fn margin_of(&self, row: &[(u32, f64)], output: usize) -> f64 {
+        let coef = self.coef(output);
+        row.iter().map(|&(column, value)| coef[column as usize] * value).sum::<f64>() + self.intercept(output)
+    }
+
     #[inline(always)]
     pub fn columns(&self) -> usize {
         self.columns

@@ -1,31 +1,29 @@
 //! A model: its coefficients, the learner that carries them on, and the report of its last fit.
 
+mod handover;
 mod predict;
 mod state;
 mod tables;
+mod textbook;
 
 use std::sync::Arc;
 
 pub use predict::{Output, predict};
-pub use state::{Kind, Saved};
+pub use state::Saved;
 pub use tables::Rows;
 
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
 use crate::base::theta::{Theta, check_model_size};
-use crate::cost::is_narrow;
+use crate::cost::BRIEF;
 use crate::data::{Block, Csr, Indices, Matrix, Storage, Values};
-use crate::dataset::Dataset;
-use crate::objective::Objective;
-use crate::online::{Adaptive, Lesson, Newton, Tally, count_nonzeros, retention};
-use crate::pass::{Detail, Source};
-use crate::problem::Problem;
+use crate::online::{self, Call, Stream, Tally};
 use crate::problem::loss::Loss;
 use crate::problem::scale::{Nonzeros, unit_free_l2};
-use crate::settings::{FixedRate, Settings};
-use crate::solve::textbook::Rule;
+use crate::settings::Settings;
 use crate::solve::{Ending, Fitted, Solution};
 use crate::table::Schema;
+use handover::LazySummary;
 
 #[derive(Clone)]
 pub struct Model {
@@ -34,18 +32,32 @@ pub struct Model {
     pub report: Report,
     /// What the columns stand for, unless the model began with an array.
     pub schema: Option<Arc<Schema>>,
+    /// Each class's weight so far, for `class_weight="balanced"`. Empty for a regressor.
+    pub class_totals: Vec<f64>,
+    theta: Theta,
     /// The last in use. `None` is `"auto"`.
     l2: Option<f64>,
-    /// What `l2="auto"` needs. Otherwise empty.
-    nonzeros: Vec<Nonzeros>,
     learner: Learner,
 }
 
 #[derive(Clone)]
 enum Learner {
-    Textbook(Theta),
-    Newton(Newton),
-    Adaptive(Adaptive),
+    /// `nonzeros` is what `l2="auto"` needs, or empty.
+    Textbook {
+        nonzeros: Vec<Nonzeros>,
+    },
+    /// Straight after a fit with `"auto"`.
+    Fitted(LazySummary),
+    Stream(Box<Stream>),
+}
+
+/// How an update is to be run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// It is over in a moment, or sooner than the model can be copied. It leaves the model whole if it fails.
+    InPlace,
+    /// It may be interrupted, so it is made on a copy.
+    Long,
 }
 
 /// How the last fit went.
@@ -61,130 +73,170 @@ pub struct Report {
 impl Model {
     /// A model that has learned nothing.
     pub fn new(columns: usize, settings: &Settings) -> Result<Self> {
-        let kind = match settings.fixed_rate {
-            Some(_) => Kind::Textbook,
-            None if is_narrow(settings.loss.outputs(), columns) => Kind::Newton,
-            None => Kind::Adaptive,
+        let learner = match settings.fixed_rate {
+            Some(_) => Learner::Textbook { nonzeros: vec![] },
+            None => Learner::Stream(Box::new(Stream::new(settings.loss))),
         };
-        Self::blank(kind, settings.loss, columns, settings.l2.is_none(), settings.l2)
+        check_model_size(settings.loss.outputs(), columns, 8.0)?;
+        Ok(Self::of(settings.loss, Theta::zeros(settings.loss.outputs(), columns), settings.l2, learner))
     }
 
-    pub fn blank(kind: Kind, loss: Loss, columns: usize, auto_l2: bool, l2: Option<f64>) -> Result<Self> {
-        let outputs = loss.outputs();
-        check_model_size(outputs, columns, if kind == Kind::Adaptive { 24.0 } else { 8.0 })?;
-        let learner = match kind {
-            Kind::Textbook => Learner::Textbook(Theta::zeros(outputs, columns)),
-            Kind::Newton if is_narrow(outputs, columns) => Learner::Newton(Newton::new(outputs, columns)),
-            Kind::Newton => return Err(Error::TooLarge("the model is too wide to hold a matrix".into())),
-            Kind::Adaptive => Learner::Adaptive(Adaptive::new(outputs, columns)),
-        };
-        let nonzeros = vec![Nonzeros::default(); if auto_l2 { columns } else { 0 }];
-        Ok(Self { loss, tally: Tally::default(), report: Report::default(), schema: None, l2, nonzeros, learner })
+    fn of(loss: Loss, theta: Theta, l2: Option<f64>, learner: Learner) -> Self {
+        let class_totals = vec![0.0; if loss.is_of_classes() { loss.outputs().max(2) } else { 0 }];
+        Self {
+            loss,
+            tally: Tally::default(),
+            report: Report::default(),
+            schema: None,
+            class_totals,
+            theta,
+            l2,
+            learner,
+        }
     }
 
     /// A model that carries on from a fit, with the weight of its rows.
     pub fn after(fitted: Fitted, settings: &Settings) -> Self {
         let Fitted { data, problem, solution: Solution { theta, loss_curve, gap, ending, carryover } } = fitted;
-        let (rows, remembered_weight) = (data.shape.counted_rows as f64, data.shape.weight);
-        let kept = retention(settings.half_life);
-        let remembered_rows = if kept < 1.0 { (1.0 - kept.powf(rows)) / (1.0 - kept) } else { rows };
-        let weight =
-            if settings.fixed_rate.is_some() { remembered_weight } else { remembered_weight * rows / remembered_rows };
-        let (updates, usual_loss) = (carryover.updates as f64, loss_curve[0]);
+        let (rows, loss) = (data.shape.counted_rows as f64, problem.loss);
+        let half_life = settings.half_life.filter(|_| settings.fixed_rate.is_none()).unwrap_or(f64::INFINITY);
+        let weight = data.shape.weight * rows / online::remembered_rows(rows, online::retention(half_life));
         // In proportion, so that the penalty stays what it was in the fit.
-        let squared_weight = weight * data.shape.squared_weight / remembered_weight;
-        let tally = Tally { rows, weight, remembered_weight, squared_weight, updates, usual_loss, ..Tally::default() };
-
-        let hessian = carryover.local.map(|(hessian, _)| hessian);
+        let squared_weight = weight * data.shape.squared_weight / data.shape.weight;
+        let tally = Tally {
+            rows,
+            weight,
+            squared_weight,
+            updates: carryover.updates as f64,
+            usual_loss: loss_curve[0],
+            ..Tally::default()
+        };
         let report = Report {
             loss_curve: loss_curve.into(),
             verdict: gap.map(|gap| (gap, ending == Ending::Converged)),
-            preconditioner: hessian.as_ref().map(|hessian| hessian.plan().name()),
+            preconditioner: carryover.local.as_ref().map(|(hessian, _)| hessian.plan().name()),
         };
-        let (loss, objective) = (problem.loss, Objective::new(&data, problem));
-        let learner = match hessian.filter(|_| !objective.problem.penalty.has_l1()) {
-            None => Learner::Textbook(theta),
-            Some(hessian) if is_narrow(theta.outputs(), theta.columns()) && hessian.detail() != Detail::Diagonal => {
-                Learner::Newton(Newton::after(theta, &objective, &hessian, &tally))
-            }
-            Some(hessian) => Learner::Adaptive(Adaptive::after(theta, &objective, &hessian, &tally)),
+        let learner = match carryover.local {
+            Some(local) => Learner::Fitted(handover::summary(&data, problem, local, &theta, &tally)),
+            None => Learner::Textbook { nonzeros: if settings.l2.is_none() { data.nonzeros } else { vec![] } },
         };
-        let mut nonzeros = if settings.l2.is_none() { data.nonzeros } else { vec![] };
-        nonzeros.iter_mut().for_each(|column| column.weight *= weight / remembered_weight);
-        Self { loss, tally, report, schema: None, l2: settings.l2, nonzeros, learner }
+        Self { tally, report, ..Self::of(loss, theta, settings.l2, learner) }
     }
 
     pub fn theta(&self) -> &Theta {
-        match &self.learner {
-            Learner::Textbook(theta) => theta,
-            Learner::Newton(newton) => &newton.theta,
-            Learner::Adaptive(adaptive) => adaptive.theta(),
-        }
+        &self.theta
     }
 
     /// The ridge penalty in use for each column.
     pub fn l2(&self) -> Vec<f64> {
-        let Tally { weight, remembered_weight, squared_weight, .. } = self.tally;
-        match self.l2 {
-            None if weight > 0.0 => unit_free_l2(&self.nonzeros, weight, squared_weight)
-                .iter()
-                .map(|l2| l2 * weight / remembered_weight)
-                .collect(),
-            l2 => vec![l2.unwrap_or(0.0); self.theta().columns()],
+        let Tally { weight, squared_weight, .. } = self.tally;
+        if self.l2.is_some() || weight == 0.0 {
+            return vec![self.l2.unwrap_or(0.0); self.theta.columns()];
         }
+        let faded_weight = match &self.learner {
+            Learner::Textbook { .. } => weight,
+            Learner::Fitted(summary) => summary.faded_weight,
+            Learner::Stream(stream) => stream.faded_weight(),
+        };
+        unit_free_l2(&self.all_nonzeros(true), weight, squared_weight)
+            .iter()
+            .map(|l2| l2 * weight / faded_weight)
+            .collect()
+    }
+
+    /// The half-life that the coefficients were streamed with, infinite if nothing is forgotten.
+    pub fn streamed_half_life(&self) -> Option<f64> {
+        let Learner::Stream(stream) = &self.learner else { return None };
+        (self.tally.streamed_weight > 0.0).then(|| stream.half_life())
     }
 
     /// Replaces the coefficients. They inherit the weight of the rows learned so far.
     pub fn assign(&mut self, theta: Theta) {
-        self.report.verdict = None;
-        match &mut self.learner {
-            Learner::Textbook(own) => *own = theta,
-            Learner::Newton(newton) => newton.assign(theta),
-            Learner::Adaptive(adaptive) => adaptive.assign(theta),
+        self.begin_stream();
+        (self.theta, self.report.verdict) = (theta, None);
+        if let Learner::Stream(stream) = &mut self.learner {
+            stream.note_edit();
         }
     }
 
-    /// Whether [`Self::learn`] would be over in a moment, or sooner than the model can be copied. Such a call leaves
-    /// the model whole if it fails; any other must be made on a copy.
-    pub fn learns_quickly(&self, block: &Block, settings: &Settings) -> bool {
-        let (outputs, columns) = (self.theta().outputs() as f64, self.theta().columns() as f64);
-        let work = outputs
-            * match self.learner {
-                Learner::Newton(_) => block.x.rows() as f64 * (columns + 16.0).powi(2),
-                _ => 30.0 * block.x.work(),
-            };
-        settings.fixed_rate.is_none() && work < (30.0 * outputs * columns).clamp(1e6, 1e8)
+    fn begin_stream(&mut self) {
+        if let Learner::Fitted(summary) = &self.learner {
+            self.learner = Learner::Stream(Box::new(summary.stream(self.loss, &self.theta, &self.tally)));
+        }
+    }
+
+    pub fn effort(&self, block: &Block, settings: &Settings) -> Effort {
+        /// Between some tens of microseconds and some milliseconds.
+        const MOMENT: std::ops::Range<f64> = 1e6..1e8;
+        let coefficients = self.theta.values().len() as f64;
+        match &self.learner {
+            _ if settings.fixed_rate.is_some() && block.x.work() + coefficients < BRIEF => Effort::InPlace,
+            Learner::Stream(stream) if settings.fixed_rate.is_none() => {
+                let (to_learn, to_copy) = stream.work_to_learn_and_copy(block, settings);
+                let is_quick = to_learn < (to_copy + 30.0 * coefficients).clamp(MOMENT.start, MOMENT.end);
+                if is_quick { Effort::InPlace } else { Effort::Long }
+            }
+            _ => Effort::Long,
+        }
     }
 
     pub fn learn(&mut self, block: &Block, settings: &Settings, team: &Team) -> Result<()> {
-        let loss = self.loss.scale().filter(|_| settings.loss.lacks_scale());
-        let loss = loss.map_or(settings.loss, |scale| settings.loss.with_scale(scale));
-        self.check_settings(settings, loss)?;
-        let lesson = Lesson { block, team, loss, settings, retention: retention(settings.half_life) };
+        self.check_settings(settings)?;
         if settings.fixed_rate.is_none() || block.counted_rows < block.x.rows() {
-            lesson.check(self.theta())?;
+            online::check_block(block, &self.theta, team)?;
         }
         if block.counted_rows == 0 {
             return Ok(());
         }
-        (self.loss, self.l2, self.report.verdict) = (loss, settings.l2, None);
-        match (&mut self.learner, settings.fixed_rate) {
-            (_, Some(rate)) => self.take_textbook_steps(&lesson, rate),
-            (Learner::Newton(newton), None) => newton.learn(&lesson, &mut self.tally, &mut self.nonzeros),
-            (Learner::Adaptive(adaptive), None) => adaptive.learn(&lesson, &mut self.tally, &mut self.nonzeros),
-            (Learner::Textbook(_), None) => unreachable!("refused by check_settings"),
+        let mut totals = self.class_totals.clone();
+        if !totals.is_empty() {
+            for (row, &class) in block.y.iter().enumerate() {
+                totals.get_mut(class as usize).into_iter().for_each(|total| *total += block.weight(row));
+            }
         }
+        let balanced: Option<Vec<f64>> = settings.is_balanced.then(|| {
+            let factors: Vec<f64> = (0..totals.len()).map(|class| balancing_factor(&totals, class)).collect();
+            let factor = |row: usize| factors.get(block.y[row] as usize).unwrap_or(&1.0);
+            (0..block.y.len()).map(|row| block.weight(row) * factor(row)).collect()
+        });
+        let balanced = balanced.as_deref().map(|weights| Block::new(block.x, block.y, Some(weights))).transpose()?;
+        let block = balanced.as_ref().unwrap_or(block);
+        match settings.fixed_rate {
+            Some(rate) => self.take_textbook_steps(block, (self.textbook_loss(settings), rate), settings, team)?,
+            None => self.stream(settings, team, |stream, call| stream.learn(block, call))?,
+        }
+        (self.class_totals, self.l2, self.report.verdict) = (totals, settings.l2, None);
+        Ok(())
     }
 
-    /// [`Self::learn`], where `block` is wider than the model by the columns whose coefficients are in `starts`.
+    /// Appends columns, in amortised constant time for each. `starts` has each new column's coefficient for every
+    /// output, and a stream centres its prior there.
+    pub fn widen(&mut self, starts: &[f64]) -> Result<()> {
+        let (outputs, columns) = (self.theta.outputs(), self.theta.columns());
+        check_model_size(outputs, columns + starts.len() / outputs, 0.0)?;
+        self.theta.resize(columns + starts.len() / outputs);
+        for (new, starts) in starts.chunks_exact(outputs).enumerate() {
+            starts.iter().enumerate().for_each(|(k, &start)| self.theta.coef_mut(k)[columns + new] = start);
+        }
+        Ok(())
+    }
+
+    /// Runs `learn` on the model widened by `starts`. The new columns stay only if it succeeds.
+    fn widened(&mut self, starts: &[f64], learn: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if starts.is_empty() {
+            return learn(self);
+        }
+        let columns = self.theta.columns();
+        self.widen(starts)?;
+        learn(self).inspect_err(|_| self.theta.resize(columns))
+    }
+
+    /// [`Self::learn`] for a block that has the new columns of [`Self::widen`].
     pub fn learn_wider(&mut self, block: &Block, starts: &[f64], settings: &Settings, team: &Team) -> Result<()> {
-        if !starts.is_empty() {
-            return Err(Error::Invalid("these rows have new levels, gaps or keys: call fit to learn them".into()));
-        }
-        self.learn(block, settings, team)
+        self.widened(starts, |model| model.learn(block, settings, team))
     }
 
-    /// [`Self::learn_wider`] for one row, given as its columns and values.
+    /// The same for one row of distinct `(column, value)` pairs. It leaves the model whole if it fails.
     pub fn learn_row(
         &mut self,
         row: &[(u32, f64)],
@@ -193,60 +245,83 @@ impl Model {
         starts: &[f64],
         settings: &Settings,
     ) -> Result<()> {
-        let (indices, values): (Vec<i32>, Vec<f64>) = row.iter().map(|&(j, value)| (j as i32, value)).unzip();
-        let (ends, columns) = ([0, row.len() as i32], self.theta().columns() + starts.len() / self.theta().outputs());
-        let csr = Csr { values: Values::F64(&values), indices: Indices::I32(&indices), indptr: Indices::I32(&ends) };
-        let x = Matrix::new(1, columns, Storage::Sparse(csr))?;
-        let mut copy = settings.fixed_rate.map(|_| self.clone());
-        let block = Block::new(&x, std::slice::from_ref(&target), Some(std::slice::from_ref(&weight)))?;
-        copy.as_mut().unwrap_or(self).learn_wider(&block, starts, settings, &Team::alone())?;
-        copy.into_iter().for_each(|copy| *self = copy);
-        Ok(())
+        self.widened(starts, |model| {
+            let team = &Team::alone();
+            if settings.fixed_rate.is_some()
+                || settings.is_balanced
+                || !online::is_ordinary(row, target, weight, &model.theta)
+            {
+                let (indices, values): (Vec<i64>, Vec<f64>) =
+                    row.iter().map(|&(j, value)| (i64::from(j), value)).unzip();
+                let ends = [0, row.len() as i64];
+                let csr =
+                    Csr { values: Values::F64(&values), indices: Indices::I64(&indices), indptr: Indices::I64(&ends) };
+                let x = Matrix::new(1, model.theta.columns(), Storage::Sparse(csr))?;
+                return model.learn(&Block::new(&x, &[target], Some(&[weight]))?, settings, team);
+            }
+            model.check_settings(settings)?;
+            model.stream(settings, team, |stream, call| stream.learn_row(row, target, weight, call))?;
+            model.class_totals.get_mut(target as usize).into_iter().for_each(|total| *total += weight);
+            (model.l2, model.report.verdict) = (settings.l2, None);
+            Ok(())
+        })
     }
 
-    fn check_settings(&self, settings: &Settings, loss: Loss) -> Result<()> {
-        let is_textbook = matches!(self.learner, Learner::Textbook(_));
-        let refusal = if loss.name() != self.loss.name() || loss.outputs() != self.loss.outputs() {
-            "loss cannot change once a model has learned rows: set it back, or call fit"
-        } else if loss.lacks_scale() {
-            "a stream cannot estimate huber_delta: give a number, or call fit on the first rows"
-        } else if settings.l2.is_none() && self.nonzeros.is_empty() {
-            "l2 cannot become \"auto\" once a model has learned rows without it: set it back, or call fit"
-        } else if settings.fixed_rate.is_none() && is_textbook {
-            "learning_rate=\"auto\" cannot carry on from a fixed rate or from l1: set a number, or call fit"
-        } else if settings.fixed_rate.is_some() && !is_textbook && self.tally.streamed_weight > 0.0 {
-            "learning_rate cannot become a number in a stream that began with \"auto\": set it back, or call fit"
-        } else {
-            return Ok(());
+    /// One margin for each output.
+    pub fn margins_of_row(&self, row: &[(u32, f64)], margins: &mut [f64]) {
+        margins.iter_mut().enumerate().for_each(|(k, margin)| *margin = self.theta.margin_of(row, k));
+    }
+
+    fn stream(
+        &mut self,
+        settings: &Settings,
+        team: &Team,
+        learn: impl FnOnce(&mut Stream, Call) -> Result<()>,
+    ) -> Result<()> {
+        let fitted = matches!(self.learner, Learner::Fitted(_)).then(|| self.learner.clone());
+        self.begin_stream();
+        let Learner::Stream(stream) = &mut self.learner else { unreachable!("refused by check_settings") };
+        let outcome = learn(stream, Call { theta: &mut self.theta, tally: &mut self.tally, settings, team });
+        match (&outcome, fitted) {
+            (Ok(()), _) => self.loss = stream.loss(settings.loss),
+            (Err(_), Some(fitted)) => self.learner = fitted,
+            (Err(_), None) => {}
+        }
+        outcome
+    }
+
+    /// A numeric rate keeps to the scale that a fit estimated.
+    fn textbook_loss(&self, settings: &Settings) -> Loss {
+        let scale = self.loss.scale().filter(|_| settings.loss.lacks_scale());
+        scale.map_or(settings.loss, |scale| settings.loss.with_scale(scale))
+    }
+
+    fn check_settings(&self, settings: &Settings) -> Result<()> {
+        let (has_rate, has_rows) = (settings.fixed_rate.is_some(), self.tally.rows > 0.0);
+        let refusal = match &self.learner {
+            _ if settings.loss.name() != self.loss.name() || settings.loss.outputs() != self.loss.outputs() => {
+                "loss cannot change once a model has learned rows: set it back, or call fit"
+            }
+            _ if has_rate && self.textbook_loss(settings).lacks_scale() => {
+                "a numeric learning_rate needs a numeric huber_delta: give one, or use learning_rate=\"auto\""
+            }
+            Learner::Textbook { .. } if !has_rate => {
+                "learning_rate=\"auto\" cannot carry on from a fixed rate: set a number, or call fit"
+            }
+            Learner::Textbook { nonzeros } if settings.l2.is_none() && nonzeros.is_empty() && has_rows => {
+                "at a numeric rate, l2 cannot become \"auto\" once a model has learned rows: set it back, or call fit"
+            }
+            Learner::Stream(_) if has_rate && self.tally.streamed_weight > 0.0 => {
+                "learning_rate cannot become a number in a stream that began with \"auto\": set it back, or call fit"
+            }
+            _ => return Ok(()),
         };
         Err(Error::Invalid(refusal.into()))
     }
+}
 
-    fn take_textbook_steps(&mut self, lesson: &Lesson, rate: FixedRate) -> Result<()> {
-        let (Lesson { block, settings, .. }, tally) = (*lesson, &mut self.tally);
-        let data = Dataset::new(Source::Memory(block), lesson.team, false)?;
-        tally.count_block(block);
-        if !self.nonzeros.is_empty() {
-            lesson.for_each_tile(|rows, tile| {
-                rows.enumerate().for_each(|(i, row)| count_nonzeros(&mut self.nonzeros, tile, i, block.weight(row)));
-                Ok(())
-            })?;
-        }
-        let problem =
-            Problem { loss: lesson.loss, ..settings.problem(&self.nonzeros, tally.weight, tally.squared_weight) };
-        let objective = Objective::new(&data, problem);
-        let (updates, unit_weight) = (tally.updates as u64, tally.weight / tally.rows);
-        let mut rule = Rule::new(settings.method, rate, updates, self.theta().clone(), unit_weight);
-        let seen = rule.small_steps(&objective, None)?;
-        if !(seen.idle_loss * block.total_weight).is_finite() {
-            // A loss that grows in proportion stays finite on a target whose square does not.
-            lesson.check(self.theta())?;
-        }
-        self.tally.usual_loss = self.tally.usual_loss.max(seen.idle_loss);
-        rule.check(&objective, seen.loss, self.tally.usual_loss, || vec![seen.loss])?;
-        self.tally.updates = rule.schedule.updates as f64;
-        self.tally.record_loss(seen.loss * block.total_weight, block.total_weight, 1.0);
-        self.learner = Learner::Textbook(rule.theta);
-        Ok(())
-    }
+/// What gives a class the same total as each of the others that have been seen.
+fn balancing_factor(totals: &[f64], class: usize) -> f64 {
+    let seen = totals.iter().filter(|&&total| total > 0.0).count() as f64;
+    if totals[class] > 0.0 { totals.iter().sum::<f64>() / (seen * totals[class]) } else { 0.0 }
 }

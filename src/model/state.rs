@@ -1,20 +1,12 @@
 //! A model as named values and arrays, for the model file and for pickle. `docs/model-file.md` describes each, and a
 //! change here is a change of that format.
 
-use super::{Learner, Model, Report};
+use super::{Learner, Model, handover};
 use crate::base::error::{Error, Result};
-use crate::online::{Field, Tally};
+use crate::base::theta::{Theta, check_model_size};
+use crate::online::{Archive, Stream, Summary, Tally, archive_nonzeros};
 use crate::problem::loss::Loss;
 use crate::problem::scale::Nonzeros;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Textbook,
-    Newton,
-    Adaptive,
-}
-
-const KINDS: [(&str, Kind); 3] = [("textbook", Kind::Textbook), ("newton", Kind::Newton), ("adaptive", Kind::Adaptive)];
 
 /// All that a model holds. `A` is an array of `f64`.
 pub struct Saved<A> {
@@ -29,111 +21,81 @@ pub struct Saved<A> {
 }
 
 impl Model {
-    fn kind(&self) -> Kind {
-        match self.learner {
-            Learner::Textbook(_) => Kind::Textbook,
-            Learner::Newton(_) => Kind::Newton,
-            Learner::Adaptive(_) => Kind::Adaptive,
-        }
-    }
-
-    fn fields(&mut self) -> Vec<Field<'_>> {
-        let mut fields = match &mut self.learner {
-            Learner::Textbook(theta) => vec![Field::theta("theta", theta)],
-            Learner::Newton(newton) => newton.fields(),
-            Learner::Adaptive(adaptive) => adaptive.fields(),
+    pub fn save(mut self) -> Result<Saved<Vec<f64>>> {
+        let mut archive = Archive::Writing(vec![]);
+        self.archive(&mut archive)?;
+        let learner = match self.learner {
+            Learner::Textbook { .. } => "textbook",
+            Learner::Fitted(_) => "fitted",
+            Learner::Stream(_) => "stream",
         };
-        let Tally {
-            rows,
-            weight,
-            remembered_weight,
-            squared_weight,
-            streamed_loss,
-            streamed_weight,
-            updates,
-            usual_loss,
-        } = &mut self.tally;
-        let scalars = [
-            ("rows", rows),
-            ("weight", weight),
-            ("faded_weight", remembered_weight),
-            ("squared_weight", squared_weight),
-            ("streamed_loss", streamed_loss),
-            ("streamed_weight", streamed_weight),
-            ("updates", updates),
-            ("usual_loss", usual_loss),
-        ];
-        fields.extend(scalars.map(|(name, value)| Field::scalar(name, value)));
-        fields
-    }
-
-    pub fn save(mut self) -> Saved<Vec<f64>> {
-        let mut arrays: Vec<(String, Vec<f64>)> = vec![];
-        for field in self.fields() {
-            let place = arrays.iter().position(|(name, _)| name == field.name).unwrap_or_else(|| {
-                arrays.push((field.name.into(), vec![]));
-                arrays.len() - 1
-            });
-            field.rows().for_each(|row| arrays[place].1.extend_from_slice(row));
-        }
-        for (name, value_of) in NONZEROS {
-            arrays.push((name.into(), self.nonzeros.iter_mut().map(|column| *value_of(column)).collect()));
-        }
-        arrays.push(("loss_curve".into(), self.report.loss_curve.to_vec()));
-        Saved {
-            learner: KINDS.iter().find(|(_, kind)| *kind == self.kind()).expect("every kind has a name").0.into(),
-            columns: self.theta().columns(),
+        Ok(Saved {
+            learner: learner.into(),
+            columns: self.theta.columns(),
             loss: self.loss.name().into(),
             loss_parameters: self.loss.parameters().into_iter().map(|(name, value)| (name.into(), value)).collect(),
             l2: self.l2,
             verdict: self.report.verdict,
-            arrays,
-        }
+            arrays: archive.finish()?,
+        })
     }
 
     pub fn restore(saved: Saved<&[f64]>) -> Result<Self> {
-        let Saved { learner, columns, loss, loss_parameters, l2, verdict, mut arrays } = saved;
+        let Saved { learner, columns, loss, loss_parameters, l2, verdict, arrays } = saved;
         let parameter = |wanted: &str| loss_parameters.iter().find(|(name, _)| name == wanted).map(|(_, value)| *value);
-        let loss = Loss::named(&loss, &parameter)?;
-        let length_of = |wanted| arrays.iter().find(|(name, _)| name == wanted).map_or(0, |(_, values)| values.len());
-        // Checked before anything is allocated, so that a small file cannot ask for a large model.
-        let is_backed = |kind: &Kind| {
-            let matrix_rows = if *kind == Kind::Newton { length_of("lower") / columns } else { usize::MAX };
-            length_of("theta").min(matrix_rows) / columns >= loss.outputs()
+        let (loss, mut archive) = (Loss::named(&loss, &parameter)?, Archive::Reading(arrays));
+        archive.expect("intercept", loss.outputs() as f64)?;
+        check_model_size(loss.outputs(), columns, 2.0)?;
+        let learner = match learner.as_str() {
+            "textbook" => {
+                Learner::Textbook { nonzeros: vec![Nonzeros::default(); archive.len_of("nonzero_weight").min(columns)] }
+            }
+            "fitted" => Learner::Fitted(handover::lazy(Summary::default)),
+            "stream" => Learner::Stream(Box::new(Stream::new(loss))),
+            _ => return Err(Error::Invalid(format!("there is no learner named {learner:.50?}"))),
         };
-        let kind =
-            KINDS.iter().find(|(name, _)| *name == learner && columns > 0).map(|(_, kind)| *kind).filter(is_backed);
-        let kind = kind.ok_or_else(|| Error::Invalid("the learner, its shape and its arrays do not agree".into()))?;
-        let (mut model, epochs) = (
-            Self::blank(kind, loss, columns, l2.is_none() || length_of("nonzero_weight") > 0, l2)?,
-            length_of("loss_curve"),
-        );
+        let mut model = Self::of(loss, Theta::zeros(loss.outputs(), columns), l2, learner);
+        model.report.verdict = verdict;
+        model.archive(&mut archive)?;
+        archive.finish().map(|_| model)
+    }
 
-        let misfit = |name: &str| Error::Invalid(format!("the array {name:?} does not fit the model"));
-        let mut take = |name: &str, len: usize| {
-            let next = arrays.iter_mut().find(|(own, _)| own == name).and_then(|(_, values)| values.split_off(..len));
-            next.filter(|next| next.iter().all(|value| value.is_finite())).ok_or_else(|| misfit(name))
-        };
-        for field in model.fields() {
-            let name = field.name;
-            field.rows().try_for_each(|row| take(name, row.len()).map(|next| row.copy_from_slice(next)))?;
+    fn archive(&mut self, archive: &mut Archive) -> Result<()> {
+        let (outputs, columns) = (self.theta.outputs(), self.theta.columns());
+        // The sign of a zero is kept too.
+        let is_listed = |&column: &u32| (0..outputs).any(|k| self.theta.coef(k)[column as usize].to_bits() != 0);
+        let mut listed: Vec<u32> = (0..columns as u32).filter(is_listed).collect();
+        archive.rising_columns("coef_columns", &mut listed, columns)?;
+        for k in 0..outputs {
+            let mut coef: Vec<f64> = listed.iter().map(|&column| self.theta.coef(k)[column as usize]).collect();
+            archive.array("coef", &mut coef)?;
+            listed.iter().zip(coef).for_each(|(&column, coef)| self.theta.coef_mut(k)[column as usize] = coef);
+            archive.values([("intercept", self.theta.intercept_mut(k))])?;
         }
-        for (name, value_of) in NONZEROS {
-            let values = take(name, model.nonzeros.len())?;
-            model.nonzeros.iter_mut().zip(values).for_each(|(column, value)| *value_of(column) = *value);
+        let Tally { rows, weight, squared_weight, streamed_loss, streamed_weight, updates, usual_loss } =
+            &mut self.tally;
+        archive.counts([
+            ("rows", rows),
+            ("weight", weight),
+            ("squared_weight", squared_weight),
+            ("streamed_weight", streamed_weight),
+            ("updates", updates),
+        ])?;
+        archive.values([("streamed_loss", streamed_loss), ("usual_loss", usual_loss)])?;
+        archive.array("class_totals", [])?;
+        self.class_totals.iter_mut().try_for_each(|total| archive.counts([("class_totals", total)]))?;
+        let mut loss_curve = self.report.loss_curve.to_vec();
+        archive.list("loss_curve", &mut loss_curve)?;
+        self.report.loss_curve = loss_curve.into();
+        match &mut self.learner {
+            Learner::Textbook { nonzeros } => archive_nonzeros(nonzeros, archive),
+            Learner::Stream(stream) => stream.archive(archive, columns),
+            Learner::Fitted(lazy) => {
+                let mut summary = Summary::clone(lazy);
+                summary.archive(archive, outputs, columns)?;
+                *lazy = handover::lazy(|| summary);
+                Ok(())
+            }
         }
-        model.report = Report { loss_curve: take("loss_curve", epochs)?.into(), verdict, preconditioner: None };
-        let Tally { rows, weight, remembered_weight, streamed_weight, updates, .. } = model.tally;
-        if [rows, weight, remembered_weight, streamed_weight, updates].iter().any(|&count| count < 0.0) {
-            return Err(Error::Invalid("it is damaged: a count or a weight is out of range".into()));
-        }
-        arrays.iter().find(|(_, left)| !left.is_empty()).map_or(Ok(model), |(name, _)| Err(misfit(name)))
     }
 }
-
-type Statistic = fn(&mut Nonzeros) -> &mut f64;
-const NONZEROS: [(&str, Statistic); 3] = [
-    ("nonzero_weight", |column| &mut column.weight),
-    ("nonzero_mean", |column| &mut column.mean),
-    ("nonzero_variance", |column| &mut column.variance),
-];

@@ -1,88 +1,183 @@
-//! A curvature matrix plus a diagonal prior, kept as `L D L'` so that adding a row or solving costs `columns^2`.
+//! `L D L'` of a stream's products plus a ridge. A row changes it in `columns^2` steps, where a new one takes `columns^3`.
 
-use super::Field;
+use super::sums::Sums;
 use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::simd::{self, Buffer, Cpu, LANES, SimdBase, SimdFloat, Tail, dispatch};
 use crate::linalg::cholesky::{self, Diagonal};
-use crate::linalg::gram::{Gram, Precision};
-use crate::linalg::{self, Mat, MatMut, MatRef};
+use crate::linalg::{MatMut, MatRef};
 
-/// A column with less than this on the diagonal has not moved yet.
-const NOTHING: f64 = 1e-305;
-
+/// A column whose ridge is zero is held: it is left out, and no step moves it.
 #[derive(Clone)]
 pub struct Factor {
-    size: usize,
-    /// By padded columns. While factored, `L` below its unit diagonal, and zeros elsewhere. Otherwise the lower
-    /// triangle of the plain matrix, which is the faster form to add many rows to.
-    lower: Buffer,
-    pivots: Vec<f64>,
-    /// The prior that the factors include.
-    prior: Vec<f64>,
-    /// 1 or 0.
-    is_factored: [f64; 1],
+    /// `L` by padded columns, with zeros on and above the diagonal.
+    pub lower: Buffer,
+    pub pivots: Vec<f64>,
+    /// The ridge that the factors include.
+    pub ridge: Vec<f64>,
+}
+
+/// How a factor's ridge compares with the one that is wanted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fit {
+    Same,
+    /// Near enough that [`Factor::solve`] soon corrects for it.
+    Near,
+    Far,
 }
 
 impl Factor {
+    /// With every column held.
     pub fn zeros(size: usize) -> Self {
-        let lower = simd::zeros(size * simd::padded(size));
-        Self { size, lower, pivots: vec![0.0; size], prior: vec![0.0; size], is_factored: [0.0] }
+        Self { lower: simd::zeros(size * simd::padded(size)), pivots: vec![0.0; size], ridge: vec![0.0; size] }
     }
 
-    /// `factor * matrix`.
-    pub fn of(matrix: &Mat<f64>, factor: f64) -> Self {
-        let mut own = Self::zeros(matrix.nrows());
-        for (j, column) in own.lower.chunks_exact_mut(simd::padded(own.size)).enumerate() {
-            simd::add_scaled(&mut column[j..], factor, &matrix.col_as_slice(j)[j..]);
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self.pivots.len()
+    }
+
+    #[inline(always)]
+    fn stride(&self) -> usize {
+        simd::padded(self.size().max(1))
+    }
+
+    #[inline(always)]
+    fn matrix(&self) -> MatRef<'_, f64> {
+        MatRef::from_column_major_slice_with_stride(&self.lower, self.size(), self.size(), self.stride())
+    }
+
+    /// The factor of [`Sums::select`], if that keeps every column and their order. The new ones are held.
+    pub fn with_new_columns(&self, sources: &[Option<usize>]) -> Self {
+        let mut factor = Self::zeros(sources.len());
+        let stride = factor.stride();
+        for (j, (old, column)) in sources.iter().zip(factor.lower.chunks_exact_mut(stride)).enumerate() {
+            let Some(old) = *old else { continue };
+            (factor.pivots[j], factor.ridge[j]) = (self.pivots[old], self.ridge[old]);
+            let entries = &self.lower[old * self.stride()..];
+            column[j..].iter_mut().zip(&sources[j..]).for_each(|(out, i)| *out = i.map_or(0.0, |i| entries[i]));
         }
-        own
+        factor
     }
 
-    pub fn fields(&mut self) -> [Field<'_>; 4] {
-        [
-            Field::padded("lower", &mut self.lower, self.size, simd::padded(self.size)),
-            Field::new("pivots", &mut self.pivots),
-            Field::new("factored_prior", &mut self.prior),
-            Field::new("is_factored", &mut self.is_factored),
-        ]
+    /// Holds every column, so that the next [`Self::follow`] starts afresh.
+    pub fn discard(&mut self) {
+        self.ridge.fill(f64::MAX);
     }
 
-    pub fn is_factored(&self) -> bool {
-        self.is_factored[0] != 0.0
-    }
-
-    fn matrix(&mut self) -> MatMut<'_, f64> {
-        MatMut::from_column_major_slice_with_stride_mut(&mut self.lower, self.size, self.size, simd::padded(self.size))
-    }
-
-    /// Multiplies the matrix, and the prior in it, by `retention`.
+    #[inline(always)]
     pub fn fade(&mut self, retention: f64) {
         if retention < 1.0 {
-            let values = if self.is_factored() { &mut self.pivots[..] } else { &mut self.lower[..] };
-            values.iter_mut().chain(&mut self.prior).for_each(|value| *value *= retention);
+            self.pivots.iter_mut().for_each(|pivot| *pivot *= retention);
+            self.ridge.iter_mut().for_each(|ridge| *ridge *= retention);
         }
     }
 
-    /// The plain matrix's columns, from the diagonal down.
-    pub fn plain_columns(&mut self) -> Vec<&mut [f64]> {
-        debug_assert!(!self.is_factored());
-        linalg::lower_columns(self.matrix())
+    #[inline(always)]
+    pub fn compare(&self, wanted: &[f64]) -> Fit {
+        let (mut is_same, mut is_near) = (true, true);
+        for (&have, &want) in self.ridge.iter().zip(wanted) {
+            is_same &= (want - have).abs() <= ROUNDING * have;
+            is_near &= !has_drifted(have, want);
+        }
+        if is_same {
+            Fit::Same
+        } else if is_near {
+            Fit::Near
+        } else {
+            Fit::Far
+        }
     }
 
-    /// Adds `weight * row row'` to the factors by square-root-free Givens rotations. `row` is padded, and used up.
+    /// Brings the ridge near `wanted`, in the factor of `retention * sums`.
+    pub fn follow(&mut self, sums: &Sums, retention: f64, wanted: &[f64], team: &Team) -> Result<()> {
+        let stale: Vec<usize> = (0..self.size()).filter(|&j| has_drifted(self.ridge[j], wanted[j])).collect();
+        // Ridge can be added like a row, but not taken away; and a held column's products are not in the factor.
+        let can_grow = |&j: &usize| {
+            wanted[j] > self.ridge[j] && (self.ridge[j] > 0.0 || sums.column(j)[0] <= ROUNDING * wanted[j])
+        };
+        if stale.len() > 1 + self.size() / 16 || !stale.iter().all(can_grow) {
+            return self.factorise(sums, retention, wanted, team);
+        }
+        let (mut row, mut gains) = (vec![0.0; self.stride()], vec![0.0; self.size()]);
+        for j in stale {
+            row.fill(0.0);
+            row[j] = 1.0;
+            let more = wanted[j] - std::mem::replace(&mut self.ridge[j], wanted[j]);
+            dispatch!(cpu => self.add_row(cpu, more, &mut row, &mut gains));
+        }
+        Ok(())
+    }
+
+    pub fn factorise(&mut self, sums: &Sums, retention: f64, ridge: &[f64], team: &Team) -> Result<()> {
+        let (size, stride) = (self.size(), self.stride());
+        let held: Vec<usize> = (0..size).filter(|&j| ridge[j] == 0.0).collect();
+        // A ridge below the rounding of the diagonal would not show. If rounding wins anyway, a larger share ends it.
+        for least_share in [1e-13, 1e-11, 1e-8, 1e-4, 1.0, size as f64] {
+            dispatch!(_ => for (j, column) in self.lower.chunks_exact_mut(stride).enumerate() {
+                let factor = if ridge[j] > 0.0 { retention } else { 0.0 };
+                column[j..size].iter_mut().zip(sums.column(j)).for_each(|(out, sum)| *out = factor * sum);
+                let diagonal = column[j].max(0.0);
+                held.iter().for_each(|&i| column[i] = 0.0);
+                column[j] = if ridge[j] > 0.0 { diagonal + ridge[j].max(least_share * diagonal) } else { 1.0 };
+            });
+            let matrix = MatMut::from_column_major_slice_with_stride_mut(&mut self.lower, size, size, stride);
+            if cholesky::factorise(matrix, team)? {
+                break;
+            }
+        }
+        dispatch!(_ => for (j, column) in self.lower.chunks_exact_mut(stride).enumerate() {
+            let (root, per_root) = (column[j], column[j].recip());
+            self.pivots[j] = if ridge[j] > 0.0 { root * root } else { 0.0 };
+            column[..=j].fill(0.0);
+            column[j..].iter_mut().for_each(|value| *value = if value.abs() > FORGOTTEN { *value * per_root } else { 0.0 });
+        });
+        self.ridge.copy_from_slice(&ridge[..size]);
+        Ok(())
+    }
+
+    /// Copies `row` to `out`, which is padded, with zeros for the held columns.
     #[inline(always)]
-    pub fn add_row<C: Cpu>(&mut self, cpu: C, mut weight: f64, row: &mut [f64]) {
-        let row = simd::lines_mut(row);
-        for (j, column) in self.lower.chunks_exact_mut(simd::padded(self.size)).enumerate() {
+    pub fn free_part(&self, row: &[f64], out: &mut [f64]) {
+        for ((out, &value), &ridge) in out.iter_mut().zip(row).zip(&self.ridge) {
+            *out = if ridge > 0.0 { value } else { 0.0 };
+        }
+        out[self.size()..].fill(0.0);
+    }
+
+    /// `row' (L D L')^-1 row`. The row is used up.
+    #[inline(always)]
+    pub fn inverse_form(&self, row: &mut [f64]) -> f64 {
+        cholesky::solve_forward(self.matrix(), Diagonal::Ones, &mut row[..self.size()]);
+        self.energy(row)
+    }
+
+    #[inline(always)]
+    fn energy(&self, values: &[f64]) -> f64 {
+        let mut sums = [0.0; LANES];
+        for (values, pivots) in values.chunks(LANES).zip(self.pivots.chunks(LANES)) {
+            for ((sum, &value), &pivot) in sums.iter_mut().zip(values).zip(pivots) {
+                *sum += value * per_pivot(value, pivot);
+            }
+        }
+        sums.iter().sum()
+    }
+
+    /// Adds `weight * row row'` by square-root-free Givens rotations. `row` is padded, and used up. What is left in
+    /// `gains` is half-way to the row's step: see [`Self::finish_step`].
+    #[inline(always)]
+    pub fn add_row<C: Cpu>(&mut self, cpu: C, mut weight: f64, row: &mut [f64], gains: &mut [f64]) {
+        let (row, stride) = (simd::lines_mut(row), self.stride());
+        for (j, (column, own_pivot)) in self.lower.chunks_exact_mut(stride).zip(&mut self.pivots).enumerate() {
             let entry = row[j / LANES][j % LANES];
-            let pivot = self.pivots[j] + weight * entry * entry;
-            if entry == 0.0 || pivot < NOTHING {
+            let pivot = *own_pivot + weight * entry * entry;
+            if entry == 0.0 || pivot == 0.0 {
+                gains[j] = 0.0;
                 continue;
             }
             let inverse = pivot.recip();
-            let (kept, gained) = (self.pivots[j] * inverse, weight * entry * inverse);
-            (self.pivots[j], weight) = (pivot, weight * kept);
+            let (kept, gained) = (*own_pivot * inverse, weight * entry * inverse);
+            (*own_pivot, weight, gains[j]) = (pivot, weight * kept, gained);
             // In the first vector, the lanes up to the diagonal are finished with.
             let mut done = Some(Tail::of(cpu, j + 1));
             for (old, rest) in simd::lines_mut(column)[j / LANES..].iter_mut().zip(&mut row[j / LANES..]) {
@@ -93,107 +188,49 @@ impl Factor {
         }
     }
 
-    /// Back to the plain matrix, without the prior.
-    pub fn expand(&mut self, team: &Team) -> Result<()> {
-        /// The columns of `L` go this many at a time, so that most of its zeros are skipped.
-        const STEP: usize = 64;
-        if !self.is_factored() {
-            return Ok(());
-        }
-        let (size, width) = (self.size, simd::padded(self.size));
-        let (mut roots, mut gram) =
-            (std::mem::replace(&mut self.lower, simd::zeros(size * width)), Gram::new(Precision::Double));
-        for (j, column) in roots.chunks_exact_mut(width).enumerate() {
-            let root = self.pivots[j].sqrt();
-            column[j] = 1.0;
-            column[j..].iter_mut().for_each(|value| *value *= root);
-            self.lower[j * width + j] = -std::mem::take(&mut self.prior[j]);
-        }
-        self.is_factored = [0.0];
-        let rows = MatRef::from_row_major_slice_with_stride(&roots, size, size, width);
-        (0..size).step_by(STEP).try_for_each(|j| {
-            let corner = linalg::lower_columns(self.matrix().submatrix_mut(j, j, size - j, size - j));
-            gram.add(corner, 1.0, rows.submatrix(j, j, STEP.min(size - j), size - j), team)
-        })
-    }
-
-    /// Makes the factors include a prior near `wanted`. The prior drifts with every row, and following it exactly would
-    /// cost `columns^3` each time.
-    pub fn follow_prior(&mut self, wanted: &[f64], team: &Team) -> Result<()> {
-        const DRIFT: f64 = 0.25;
-        let is_stale = |(have, want): (&f64, &f64)| (want - have).abs() > DRIFT * have;
-        if !self.is_factored() {
-            return self.factorise(wanted, team);
-        }
-        if !self.prior.iter().zip(wanted).fold(false, |any, pair| any | is_stale(pair)) {
-            return Ok(());
-        }
-        let stale: Vec<usize> = (0..self.size).filter(|&j| is_stale((&self.prior[j], &wanted[j]))).collect();
-        if stale.len() > 1 + self.size / 16 || stale.iter().any(|&j| wanted[j] < self.prior[j]) {
-            self.expand(team)?;
-            return self.factorise(wanted, team);
-        }
-        for j in stale {
-            let mut unit = vec![0.0; simd::padded(self.size)];
-            unit[j] = 1.0;
-            let more = wanted[j] - std::mem::replace(&mut self.prior[j], wanted[j]);
-            dispatch!(cpu => self.add_row(cpu, more, &mut unit));
-        }
-        Ok(())
-    }
-
-    fn factorise(&mut self, prior: &[f64], team: &Team) -> Result<()> {
-        let (size, plain) = (self.size, self.lower.clone());
-        let width = simd::padded(size);
-        let diagonal: Vec<f64> = (0..size).map(|j| plain[j * width + j].max(0.0) + prior[j]).collect();
-        // The prior all but rules out failure. If rounding wins anyway, a little more on the diagonal ends it.
-        for padding in [0.0, 1e-11, 1e-8, 1e-4, 1.0, size as f64] {
-            self.lower.copy_from_slice(&plain);
-            (0..size).for_each(|j| {
-                self.lower[j * width + j] = if diagonal[j] < NOTHING { 1.0 } else { diagonal[j] * (1.0 + padding) }
-            });
-            if cholesky::factorise(self.matrix(), team)? {
-                break;
-            }
-        }
-        for (j, column) in self.lower.chunks_exact_mut(width).enumerate() {
-            let (root, is_live, per_root) = (column[j], diagonal[j] >= NOTHING, column[j].recip());
-            self.pivots[j] = if is_live { root * root } else { 0.0 };
-            column[..=j].fill(0.0);
-            // Long-forgotten correlations go to zero before they become subnormal, which is slow on many CPUs.
-            column[j..]
-                .iter_mut()
-                .for_each(|value| *value = if is_live && value.abs() > 1e-200 { *value * per_root } else { 0.0 });
-        }
-        self.prior.copy_from_slice(prior);
-        self.is_factored = [1.0];
-        Ok(())
-    }
-
-    /// Adds `(matrix + prior)^-1 residual` to `solution`. The factors hold a slightly different prior, so this goes in
-    /// rounds, and leaves in `residual` what is not yet solved for: at most `tolerance` of what there was to gain.
+    /// Turns the `gains` of the row just added into `weight * (L D L')^-1 row`.
     #[inline(always)]
-    pub fn solve(&self, prior: &[f64], tolerance: f64, residual: &mut [f64], solution: &mut [f64]) {
-        const MOST_ROUNDS: usize = 8;
-        let (size, mut first_energy) = (self.size, None);
-        let lower = MatRef::from_column_major_slice_with_stride(&self.lower, size, size, simd::padded(size));
-        let (residual, per_pivot) =
-            (&mut residual[..size], |value: f64, pivot: f64| if pivot < NOTHING { 0.0 } else { value / pivot });
-        let energy = |values: &[f64]| {
-            values.iter().zip(&self.pivots).map(|(&value, &pivot)| value * per_pivot(value, pivot)).sum::<f64>()
-        };
-        for _ in 0..MOST_ROUNDS {
-            cholesky::solve_forward(lower, Diagonal::Ones, residual);
-            let first = *first_energy.get_or_insert_with(|| energy(residual));
-            residual.iter_mut().zip(&self.pivots).for_each(|(value, &pivot)| *value = per_pivot(*value, pivot));
-            cholesky::solve_backward(lower, Diagonal::Ones, residual);
-            for j in 0..size {
-                solution[j] += residual[j];
-                residual[j] *= self.prior[j] - prior[j];
-            }
-            if energy(residual) <= tolerance * first {
+    pub fn finish_step(&self, gains: &mut [f64]) {
+        cholesky::solve_backward(self.matrix(), Diagonal::Ones, &mut gains[..self.size()]);
+    }
+
+    /// Adds `(products + ridge)^-1 residual` to `solution`. The factors may hold a slightly different ridge, so this
+    /// goes in rounds. The residual is zero in the held columns, and is used up.
+    pub fn solve(&self, ridge: &[f64], residual: &mut [f64], solution: &mut [f64]) {
+        /// Each round leaves at most [`DRIFT`] of the error.
+        const MOST_ROUNDS: usize = 12;
+        /// Of the loss that there was to gain.
+        const TOLERANCE: f64 = 1e-12;
+        let (residual, mut first_energy) = (&mut residual[..self.size()], None);
+        dispatch!(_ => for _ in 0..MOST_ROUNDS {
+            let energy = self.inverse_form(residual);
+            if energy <= TOLERANCE * *first_energy.get_or_insert(energy) {
                 break;
             }
-        }
+            residual.iter_mut().zip(&self.pivots).for_each(|(value, &pivot)| *value = per_pivot(*value, pivot));
+            self.finish_step(residual);
+            solution.iter_mut().zip(&*residual).for_each(|(sum, step)| *sum += step);
+            residual.iter_mut().zip(&self.ridge).zip(ridge).for_each(|((step, have), want)| *step *= have - want);
+            if residual.iter().all(|&value| value == 0.0) {
+                break;
+            }
+        });
     }
+}
+
+/// Two ridges that were faded in different ways differ by less than this share.
+const ROUNDING: f64 = 1e-9;
+/// Past this share, a new factor is cheaper than correcting every solve.
+const DRIFT: f64 = 0.2;
+/// Long-forgotten correlations go to zero before they become subnormal, which is slow on many CPUs.
+const FORGOTTEN: f64 = 1e-200;
+
+#[inline(always)]
+fn has_drifted(have: f64, want: f64) -> bool {
+    (want - have).abs() > DRIFT * have
+}
+
+#[inline(always)]
+fn per_pivot(value: f64, pivot: f64) -> f64 {
+    if pivot > 0.0 { value / pivot } else { 0.0 }
 }

@@ -1,125 +1,168 @@
-//! What the matrix step knows of the rows so far, and how one more row or a whole block joins them.
+//! The rows so far, as one half-life remembers them, and the counts of rows at which its prior is seen to.
+//!
+//! Those counts are fixed, so that it does not matter how the stream is cut into calls.
 
-use super::factor::Factor;
-use crate::base::error::Result;
-use crate::base::parallel::Team;
-use crate::base::simd::{self, Buffer, Cpu, SimdBase, SimdFloat, dispatch};
-use crate::base::theta::Theta;
-use crate::data::{Block, Centre, Pick, Reading, Scratch};
-use crate::pass::{Curvature, Detail, Evaluate, Origin, Source, Trial};
-use crate::problem::loss::Loss;
+use super::head::{Head, Restraint};
+use super::sums::Sums;
+use super::tail::{Boldness, Holding};
+use super::tally::{remembered_rows, retention};
+use crate::base::simd::{self, Buffer};
+use crate::problem::penalty::Penalty;
 
-/// What one output remembers of the rows, each weighted by its curvature. The vectors are padded.
 #[derive(Clone)]
 pub struct Memory {
-    pub totals: Totals,
-    /// The mean row is `latest + offset`. As an offset it decays to exactly zero when a column falls silent.
-    pub latest: Buffer,
-    pub offset: Buffer,
-    /// Each column's sum of squared deviations, without forgetting.
-    pub spread: Buffer,
-    /// What the prior holds the coefficients to: zero, the last fit, or what the user assigned.
-    pub anchor: Buffer,
-    /// Minus the gradient of the remembered loss. After a solve, the penalty and the prior balance it.
-    pub pull: Buffer,
-    /// The centred curvature matrix.
-    pub factor: Factor,
-}
-
-#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub struct Totals {
-    /// The sum of the curvatures, with and without forgetting.
-    pub mass: f64,
-    pub lifetime_mass: f64,
-    /// The margin of the mean row.
-    pub level: f64,
-}
-
-#[derive(Clone, Copy)]
-pub struct Step {
-    pub share: f64,
-    pub coupling: f64,
-    pub residual: f64,
+    /// Infinite if nothing is forgotten.
+    pub half_life: f64,
     pub retention: f64,
+    /// The rows and their weight, after forgetting.
+    pub rows: f64,
+    pub weight: f64,
+    /// The logarithm of what is left of the very first row.
+    pub clock: f64,
+    /// The prior fades with the sums, which keeps a row's step exact, and is renewed before much of it is gone.
+    pub prior_share: f64,
+    pub next_review: f64,
+    pub recent_loss: f64,
+    /// The squared scales of the matrix's columns at the last review.
+    pub units: Buffer,
+    pub outputs: Vec<Output>,
+}
+
+#[derive(Clone)]
+pub struct Output {
+    pub head: Head,
+    /// The part of the intercept that the matrix's targets leave out: the tail's, a fit's, or one that was assigned.
+    pub own_intercept: f64,
+    pub boldness: Boldness,
+    /// Recent sums whose quotient is the variance of a target about its margin.
+    pub squared_slopes: f64,
+    pub masses: f64,
+}
+
+/// The least count of rows from which a wide matrix is reviewed more seldom.
+pub const ALWAYS_REVIEWED: f64 = 1024.0;
+
+/// The rows between the last count of the form `(4..8) * 2^n` and the next: they grow by at most a quarter.
+pub fn quarter(rows: f64) -> f64 {
+    (power_of_two_below(rows) / 4.0).max(1.0)
+}
+
+fn power_of_two_below(value: f64) -> f64 {
+    (1u64 << (value as u64).max(1).ilog2()) as f64
 }
 
 impl Memory {
-    pub fn mean_dot(&self, coef: &[f64]) -> f64 {
-        simd::dot(&self.latest, coef) + simd::dot(&self.offset, coef)
-    }
-
-    /// Also leaves the row's `deviation` from the mean.
-    #[inline(always)]
-    pub fn margin<C: Cpu>(&self, cpu: C, x: &[f64], coef: &[f64], deviation: &mut [f64]) -> f64 {
-        let [x, latest, offset, coef] =
-            [simd::lines(x), simd::lines(&self.latest), simd::lines(&self.offset), simd::lines(coef)];
-        let mut sum = simd::splat(cpu, 0.0);
-        for (line, out) in simd::lines_mut(deviation).iter_mut().enumerate() {
-            let deviation =
-                (simd::load(cpu, &x[line]) - simd::load(cpu, &latest[line])) - simd::load(cpu, &offset[line]);
-            deviation.store_array(out);
-            sum = deviation.mul_add(simd::load(cpu, &coef[line]), sum);
+    pub fn new(outputs: usize, columns: usize) -> Self {
+        let head = Head::new(Sums::zeros(columns));
+        let units = simd::zeros(head.sums.width());
+        let output =
+            Output { head, own_intercept: 0.0, boldness: Boldness::default(), squared_slopes: 0.0, masses: 0.0 };
+        Self {
+            half_life: f64::INFINITY,
+            retention: 1.0,
+            rows: 0.0,
+            weight: 0.0,
+            clock: 0.0,
+            prior_share: 1.0,
+            next_review: 1.0,
+            recent_loss: 0.0,
+            units,
+            outputs: vec![output; outputs],
         }
-        self.totals.level + sum.reduce_sum()
     }
 
+    pub fn with_half_life(&self, half_life: f64) -> Self {
+        Self { half_life, retention: retention(half_life), recent_loss: 0.0, ..self.clone() }
+    }
+
+    pub fn forgets(&self) -> bool {
+        self.retention < 1.0
+    }
+
+    /// Ages the counts by `rows` new rows, which weigh `weight` at their end. Returns what is left of the earlier ones.
     #[inline(always)]
-    pub fn remember<C: Cpu>(&mut self, cpu: C, x: &[f64], deviation: &[f64], step: Step, moves_mean: bool) {
-        let [latest, offset, spread, pull] =
-            [&mut self.latest, &mut self.offset, &mut self.spread, &mut self.pull].map(|v| simd::lines_mut(v));
-        for (line, (x, deviation)) in simd::lines(x).iter().zip(simd::lines(deviation)).enumerate() {
-            let deviation = simd::load(cpu, deviation);
-            let coupled = deviation * step.coupling;
-            coupled.mul_add(deviation, simd::load(cpu, &spread[line])).store_array(&mut spread[line]);
-            coupled.mul_add(step.residual, simd::load(cpu, &pull[line]) * step.retention).store_array(&mut pull[line]);
-            if moves_mean {
-                latest[line] = *x;
-                (deviation * (step.share - 1.0)).store_array(&mut offset[line]);
+    pub fn count(&mut self, rows: f64, weight: f64) -> f64 {
+        let left = if rows == 1.0 { self.retention } else { self.retention.powf(rows) };
+        let added = if rows == 1.0 { rows } else { remembered_rows(rows, self.retention) };
+        (self.rows, self.weight) = (left * self.rows + added, left * self.weight + weight);
+        self.clock -= rows * std::f64::consts::LN_2 / self.half_life;
+        self.prior_share *= left;
+        left
+    }
+
+    /// How many rows ago the prior was due to be renewed, in a stream of `rows`.
+    #[inline(always)]
+    pub fn since_renewal(&self, rows: f64) -> u64 {
+        rows as u64 & (power_of_two_below(0.5 * self.half_life) as u64 - 1)
+    }
+
+    pub fn renew_prior(&mut self, rows: f64) {
+        self.prior_share = self.retention.powf(self.since_renewal(rows) as f64);
+        for output in &mut self.outputs {
+            if self.retention < 1.0 {
+                output.head.sums.fade(1.0);
+            }
+            output.head.unsettle();
+        }
+    }
+
+    /// Fades all that the rows have taught, at a stroke.
+    pub fn forget(&mut self, kept: f64) {
+        self.clock += kept.ln();
+        for output in &mut self.outputs {
+            output.head.sums.fade(kept);
+            output.head.unsettle();
+            (output.squared_slopes, output.boldness) = (kept * kept * output.squared_slopes, Boldness::default());
+            // After a wild start these two are huge and opposite, and would leave no digits for what follows.
+            let target = output.head.sums.columns();
+            if output.head.sums.mean[target] != 0.0 {
+                output.head.sums.mean[target] += std::mem::take(&mut output.own_intercept);
             }
         }
     }
 
-    /// Takes in a block under the squared loss, from the sums of one pass. It has the effect of [`Self::remember`] on
-    /// each row, if nothing is forgotten. Returns the rows' loss under `coef`.
-    pub fn merge(&mut self, block: &Block, coef: &[f64], moves_mean: bool, team: &Team) -> Result<f64> {
-        let (columns, added) = (block.x.columns(), block.total_weight);
-        // The heaviest row is never so far from the others that their spread is lost beside it.
-        let (mut centre, mut apart, mut target) = (simd::zeros(coef.len()), simd::zeros(coef.len()), 0.0);
-        if moves_mean {
-            let heaviest = block.weights.map_or(block.y.len() - 1, |weights| {
-                (0..weights.len()).fold(0, |best, row| if weights[row] >= weights[best] { row } else { best })
-            });
-            let (origin, mut scratch, rows) = (Centre::origin(), Scratch::default(), [heaviest]);
-            let tile = block.x.tile(Pick::Listed(&rows), Reading::linear(&origin), &mut scratch)?;
-            dispatch!(cpu => tile.write_row(cpu, 0, &mut centre));
-            target = block.y[heaviest];
+    /// Sets the count of rows at which the prior is next chosen, given how many columns the matrix and the tail hold.
+    pub fn schedule_review(&mut self, rows: f64, in_matrix: usize, in_tail: usize) {
+        /// With so many rows for each column the prior hardly matters, and choosing it costs several solves.
+        const AMPLE: f64 = 16.0;
+        /// Fewer rows than this change too little to be worth a review.
+        const LEAST_GAP: f64 = 32.0;
+        let next_multiple = |step: f64| ((rows / step).floor() + 1.0) * step;
+        let is_ample = in_tail == 0 && rows >= ALWAYS_REVIEWED.max(AMPLE * in_matrix as f64);
+        let power_of_four = 4f64.powi((rows as u64).max(1).ilog(4) as i32 + 1);
+        self.next_review = if is_ample && in_matrix > 32 { power_of_four } else { next_multiple(quarter(rows)) };
+        if self.forgets() {
+            let gap = self.half_life.max(LEAST_GAP).max(4.0 * in_matrix as f64).max(0.5 * in_tail as f64);
+            self.next_review = self.next_review.min(next_multiple(power_of_two_below(gap)));
         }
-        // The pass measures residuals from that row's, which is this.
-        let missed = target - dispatch!(cpu => self.margin(cpu, &centre, coef, &mut apart));
-        let origin = Origin { centre: Centre::new(&centre[..columns]), target }.into();
-        let trial = Trial::new(Loss::SQUARED, origin, Theta::new(&coef[..columns], &[0.0]));
-        let pass = Evaluate { trial, curvature: Some(Curvature::new(Detail::Exact)), count_nonzeros: false };
-        let sums = Source::Memory(block).run(&pass, team)?;
+    }
 
-        let (known, moments, residual) = (self.totals.mass, &sums.quadratics[0], -sums.gradient.intercept(0));
-        let share = if moves_mean { added / (known + added) } else { 0.0 };
-        // The block's mean, from its centre and from the old mean.
-        let mean: Vec<f64> = moments.first.iter().map(|sum| if moves_mean { sum / added } else { 0.0 }).collect();
-        simd::add_scaled(&mut apart, 1.0, &mean);
-        self.factor.expand(team)?;
-        for (j, column) in self.factor.plain_columns().into_iter().enumerate() {
-            let (own, between) = (added * mean[j], known * share * apart[j]);
-            let entries = column.iter_mut().zip(moments.matrix.column(j)).zip(&mean[j..]).zip(&apart[j..]);
-            entries.for_each(|(((out, sum), mean), apart)| *out += (sum - own * mean) + between * apart);
-            self.spread[j] += (moments.second[j] - own * mean[j]).max(0.0) + between * apart[j];
-            self.offset[j] = mean[j] - (1.0 - share) * apart[j];
-            self.pull[j] += (1.0 - share) * apart[j] * (residual + added * missed)
-                - (sums.gradient.coef(0)[j] + mean[j] * residual);
+    /// The scales that the prior uses: those of the last review, unless a column has far outgrown its own.
+    #[inline(always)]
+    pub fn blend_units(&mut self, live: &[f64], keeps_growth: bool, out: &mut [f64]) {
+        const OUTGROWN: f64 = 2.0;
+        for ((out, &own), &live) in out.iter_mut().zip(self.units.iter()).zip(live) {
+            *out = if live > OUTGROWN * own { live } else { own };
         }
-        self.latest = centre;
-        self.totals.level += share * (simd::dot(&apart, coef) + residual / added + missed);
-        (self.totals.mass, self.totals.lifetime_mass) = (known + added, self.totals.lifetime_mass + added);
-        Ok((sums.loss + missed * (residual + 0.5 * added * missed)).max(0.0))
+        if keeps_growth {
+            self.units.copy_from_slice(out);
+        }
+    }
+
+    #[inline(always)]
+    pub fn restraint<'a>(&self, columns: &'a [u32], units: &'a [f64], penalty: Option<&'a Penalty>) -> Restraint<'a> {
+        Restraint { columns, units, prior_share: self.prior_share, penalty, weight: self.weight }
+    }
+
+    #[inline(always)]
+    pub fn holding(&self, output: usize, usual_strength: f64, has_penalty: bool) -> Holding {
+        let strength = usual_strength / self.outputs[output].boldness.factor;
+        Holding { strength, weight: has_penalty.then_some(self.weight), clock: self.clock }
+    }
+}
+
+impl Output {
+    pub fn intercept(&self) -> f64 {
+        self.head.sums.intercept(&self.head.coef) + self.own_intercept
     }
 }

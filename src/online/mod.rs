@@ -1,162 +1,395 @@
-//! The learners behind `partial_fit` with `"auto"`, whose memory does not grow with the stream.
+//! The learner behind `partial_fit` with `learning_rate="auto"`. It keeps sums and no rows.
+//!
+//! Each row is remembered as a [`parabola`] in its margin, and the model is the minimum of those parabolas, the penalty
+//! and a prior whose strength the rows choose by their [`evidence`]. The busiest [`columns`] share a matrix, the [`head`],
+//! in which that minimum is exact. Any others form the [`tail`], with two sums each. A [`memory`] holds all this for one
+//! half-life.
+//!
+//! [`row`] learns one row. [`bulk`] and [`newton`] learn many by matrix products, and [`review`] sees to the prior.
 
-mod adaptive;
-mod desk;
+mod archive;
+mod bulk;
+mod cells;
+mod columns;
+mod evidence;
 mod factor;
-mod field;
+mod head;
 mod memory;
 mod newton;
+mod parabola;
+mod review;
+mod row;
+mod rows;
+mod state;
+mod summary;
+mod sums;
+mod tail;
+mod tally;
+mod targets;
 
-use std::ops::Range;
-
-pub use adaptive::Adaptive;
-pub use field::Field;
-pub use newton::Newton;
+pub use archive::Archive;
+pub use columns::widest_matrix;
+pub use rows::{check_block, for_each_tile, is_ordinary};
+pub use summary::{OutputSummary, Summary, archive_nonzeros};
+pub use tally::{Tally, age, remembered_rows, retention};
 
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
-use crate::base::simd::{self, LANES, dispatch};
+use crate::base::random::Permutation;
+use crate::base::simd::{self, Buffer};
 use crate::base::theta::Theta;
-use crate::data::{Block, Centre, Reading, Scratch, Tile};
-use crate::pass::{TILE_VALUES, for_each_tile};
+use crate::data::{Block, Pick};
 use crate::problem::loss::Loss;
-use crate::problem::scale::Nonzeros;
+use crate::problem::penalty::{Penalty, Ridge};
+use crate::problem::scale::{Nonzeros, effective_weight};
 use crate::settings::Settings;
+use cells::{Cells, Line, Scaling};
+use columns::Layout;
+use memory::Memory;
+use review::Prior;
+use tail::Tail;
+use targets::{LabelOrder, ResidualScale};
 
-#[derive(Clone, Copy, Default)]
-pub struct Tally {
-    /// The rows learned, and their weight before and after forgetting.
-    pub rows: f64,
-    pub weight: f64,
-    pub remembered_weight: f64,
-    /// The sum of the squared weights, before forgetting.
-    pub squared_weight: f64,
-    /// The weighted loss of the streamed rows before they were learned, and their weight, after forgetting.
-    pub streamed_loss: f64,
-    pub streamed_weight: f64,
-    /// For the textbook rule: the updates so far, and the loss by which to recognise a blow-up.
-    pub updates: f64,
-    pub usual_loss: f64,
+/// What `half_life="auto"` runs side by side. Between two of them, the nearer loses only a few percent.
+const HALF_LIVES: [f64; 5] = [f64::INFINITY, 4096.0, 512.0, 64.0, 8.0];
+
+#[derive(Clone)]
+pub struct Stream {
+    layout: Layout,
+    /// Of the matrix's columns.
+    cells: Vec<Cells<Line>>,
+    tail: Tail,
+    memories: Vec<Memory>,
+    /// The memory whose coefficients are the model's.
+    leader: usize,
+    /// What the priors were last chosen for. `None` until the stream has been given settings.
+    prior: Option<Prior>,
+    /// Whether the model's coefficients have been assigned since the last row.
+    is_edited: bool,
+    /// The recent mean squared length of a row's part in the tail, on the unit-free scale.
+    tail_length: f64,
+    labels: LabelOrder,
+    residuals: ResidualScale,
+    spare: Spare,
 }
 
-impl Tally {
-    pub fn online_loss(&self) -> Option<f64> {
-        (self.streamed_weight > 0.0).then(|| self.streamed_loss / self.streamed_weight)
-    }
+/// Working space, kept between calls only to save allocating it for every row. A copy starts without.
+#[derive(Default)]
+struct Spare(Option<Box<Scratch>>);
 
-    #[inline(always)]
-    pub fn count_row(&mut self, weight: f64, retention: f64) {
-        self.rows += 1.0;
-        self.weight += weight;
-        self.squared_weight += weight * weight;
-        self.remembered_weight = retention * self.remembered_weight + weight;
-    }
-
-    /// Where nothing is forgotten.
-    pub fn count_block(&mut self, block: &Block) {
-        self.rows += block.counted_rows as f64;
-        self.weight += block.total_weight;
-        self.squared_weight += block.squared_weight();
-        self.remembered_weight += block.total_weight;
-    }
-
-    #[inline(always)]
-    pub fn record_loss(&mut self, weighted_loss: f64, weight: f64, retention: f64) {
-        self.streamed_loss = retention * self.streamed_loss + weighted_loss;
-        self.streamed_weight = retention * self.streamed_weight + weight;
+impl Clone for Spare {
+    fn clone(&self) -> Self {
+        Self(None)
     }
 }
 
-/// What is left of a row's weight after one more row.
-pub fn retention(half_life: Option<f64>) -> f64 {
-    half_life.map_or(1.0, |rows| (-rows.recip()).exp2())
+struct Scratch {
+    /// The loaded row: its values in the matrix's columns, and its columns of the tail.
+    row: Buffer,
+    active: tail::Active,
+    is_tail_active: bool,
+    entries: Vec<(u32, f64)>,
+    in_tail: Vec<(u32, f64)>,
+    /// The squared scales of the matrix's columns: as they are now, and as a memory's prior takes them.
+    live_units: Buffer,
+    units: Buffer,
+    /// For each output.
+    heads: Vec<head::Scratch>,
+    shares: Vec<tail::Share>,
+    predicted: Vec<f64>,
+    margins: Vec<f64>,
+    variances: Vec<f64>,
+    parabolas: parabola::Parabolas,
+    losses: [f64; HALF_LIVES.len()],
 }
 
-/// Multiplies `weights` by what is left of each at the end of the data, which is `later_rows` rows further on.
-/// Weightless rows do not count towards age.
-pub fn age(weights: &mut [f64], half_life: f64, later_rows: usize) {
-    // The oldest rows keep a trace of weight, and so still count as rows.
-    const MOST_HALVINGS: f64 = 300.0;
-    for (age, weight) in weights.iter_mut().rev().filter(|weight| **weight > 0.0).enumerate() {
-        *weight *= (-((age + later_rows) as f64 / half_life).min(MOST_HALVINGS)).exp2();
+impl Scratch {
+    fn new(stream: &Stream) -> Self {
+        let (width, outputs) = (stream.memories[0].units.len(), stream.memories[0].outputs.len());
+        Self {
+            row: simd::zeros(width),
+            active: Default::default(),
+            is_tail_active: false,
+            entries: vec![],
+            in_tail: vec![],
+            live_units: simd::zeros(width),
+            units: simd::zeros(width),
+            heads: vec![head::Scratch::new(width); outputs],
+            shares: vec![Default::default(); outputs],
+            predicted: vec![0.0; outputs],
+            margins: vec![0.0; outputs],
+            variances: vec![0.0; outputs],
+            parabolas: Default::default(),
+            losses: Default::default(),
+        }
     }
 }
 
-/// One call's rows, with the settings that apply to them.
-#[derive(Clone, Copy)]
-pub struct Lesson<'a> {
-    pub block: &'a Block<'a>,
-    pub team: &'a Team<'a>,
-    pub loss: Loss,
+/// The model that a call changes, and the settings that it does so under.
+pub struct Call<'a> {
+    pub theta: &'a mut Theta,
+    pub tally: &'a mut Tally,
     pub settings: &'a Settings,
-    pub retention: f64,
+    pub team: &'a Team<'a>,
 }
 
-impl Lesson<'_> {
-    pub fn for_each_tile(&self, visit: impl FnMut(Range<usize>, Tile) -> Result<()>) -> Result<()> {
-        let (x, origin) = (self.block.x, Centre::origin());
-        for_each_tile(
-            x,
-            0..x.rows(),
-            Reading::distinct(&origin),
-            x.rows_holding(TILE_VALUES),
-            &mut Scratch::default(),
-            self.team,
-            visit,
-        )
+/// A stream during a call.
+struct Update<'a> {
+    stream: &'a mut Stream,
+    scratch: &'a mut Scratch,
+    theta: &'a mut Theta,
+    tally: &'a mut Tally,
+    settings: &'a Settings,
+    team: &'a Team<'a>,
+    /// With its scale.
+    loss: Loss,
+    /// Unless it is zero. `l2="auto"` is a part of the prior.
+    penalty: Option<&'a Penalty>,
+}
+
+impl Stream {
+    pub fn new(loss: Loss) -> Self {
+        let classes = if loss.is_of_classes() { loss.outputs().max(2) } else { 0 };
+        Self {
+            layout: Layout::default(),
+            cells: vec![],
+            tail: Tail::default(),
+            memories: vec![Memory::new(loss.outputs(), 0)],
+            leader: 0,
+            prior: None,
+            is_edited: false,
+            tail_length: 0.0,
+            labels: LabelOrder { counts: vec![0.0; classes], ..LabelOrder::default() },
+            residuals: ResidualScale::default(),
+            spare: Spare::default(),
+        }
     }
 
-    /// Everything that could stop a call half-way is refused here, so that a small call can update the model in place.
-    pub fn check(&self, theta: &Theta) -> Result<()> {
-        const LARGEST: f64 = 1e120;
-        const LARGEST_MARGIN: f64 = 1e130;
-        const LARGEST_WEIGHT: f64 = 1e50;
-        let (block, mut margins) = (self.block, [0.0; TILE_VALUES / LANES]);
-        // Two lengths bound a margin, but the coefficients' would cost a sparse row more than its margin does.
-        let squared_length = if block.x.is_sparse() { f64::INFINITY } else { theta.dot(theta) };
-        // A sum of squares is NaN or too large whenever one of its terms is.
-        let mut is_fine = |rows: Range<usize>, tile: Tile| {
-            let (margins, targets) = (&mut margins[..rows.len()], &block.y[rows.clone()]);
-            dispatch!(cpu => {
-                let squares = tile.bound_on_squares(cpu);
-                let is_bounded = (squares + 1.0) * squared_length <= LARGEST_MARGIN * LARGEST_MARGIN;
-                let mut is_fine = squares <= LARGEST * LARGEST;
-                is_fine &= simd::dot_on(cpu, targets, targets) <= LARGEST * LARGEST;
-                for k in (0..theta.outputs()).filter(|_| !is_bounded) {
-                    tile.margins(cpu, theta.padded(k), theta.intercept(k), margins);
-                    is_fine &= simd::dot_on(cpu, margins, margins) <= LARGEST_MARGIN * LARGEST_MARGIN;
-                }
-                is_fine && block.weights.is_none_or(|weights| simd::sum_on(cpu, &weights[rows]) <= LARGEST_WEIGHT)
-            })
+    pub fn columns_in_use(&self) -> usize {
+        self.layout.len()
+    }
+
+    /// Of the memory that is the model. Infinite if it forgets nothing.
+    pub fn half_life(&self) -> f64 {
+        self.memories[self.leader].half_life
+    }
+
+    /// Of the rows, as the model remembers them.
+    pub fn faded_weight(&self) -> f64 {
+        self.memories[self.leader].weight
+    }
+
+    /// The `stated` loss, with the scale of the residuals if it has none of its own.
+    pub fn loss(&self, stated: Loss) -> Loss {
+        if stated.lacks_scale() && self.residuals.size > 0.0 { stated.with_scale(self.residuals.size) } else { stated }
+    }
+
+    /// The statistics of each column in use, among rows of weight `total`.
+    pub fn nonzeros(&self, total: f64) -> impl Iterator<Item = (u32, Nonzeros)> {
+        let in_matrix = self.layout.matrix.iter().enumerate().map(|(slot, &column)| (column, self.cells_at(slot)));
+        let in_tail = self.tail.columns.iter().copied().zip(self.tail.cells.iter().copied());
+        in_matrix.chain(in_tail).map(move |(column, cells)| (column, cells.nonzeros(total)))
+    }
+
+    /// The next call takes up the model's coefficients as they then are.
+    pub fn note_edit(&mut self) {
+        self.is_edited = true;
+    }
+
+    /// What learning `block` one row at a time would cost, and what copying the stream would.
+    pub fn work_to_learn_and_copy(&self, block: &Block, settings: &Settings) -> (f64, f64) {
+        let outputs = self.memories[0].outputs.len();
+        // New columns may come, and a first call is all new columns.
+        let coming = if self.layout.matrix.is_empty() { block.x.entries() } else { block.x.rows() };
+        let widest = block.x.columns().min(widest_matrix(outputs));
+        let in_matrix =
+            if self.tail.is_empty() { widest.min(self.layout.matrix.len() + coming) } else { self.layout.matrix.len() };
+        let parts = (outputs * if settings.auto_half_life { HALF_LIVES.len() } else { 1 }) as f64;
+        let of_matrix = block.x.rows() as f64 * (in_matrix as f64 + 16.0).powi(2);
+        let of_tail = if block.x.columns() > widest { 30.0 * block.x.work() } else { 0.0 };
+        (parts * (of_matrix + of_tail), 30.0 * (parts + 2.0) * self.tail.len() as f64)
+    }
+
+    /// The block has passed [`check_block`], and has rows with weight.
+    pub fn learn(&mut self, block: &Block, call: Call) -> Result<()> {
+        let (settings, widest) = (call.settings, widest_matrix(call.theta.outputs()));
+        let columns =
+            if self.layout.matrix.is_empty() { block.x.columns().min(widest) } else { self.layout.matrix.len() };
+        // From these many rows, a new factor costs less than changing the old one for each.
+        let rows = block.counted_rows.min(settings.half_life.map_or(usize::MAX, |rows| rows as usize));
+        let is_many = match settings.loss {
+            loss if loss.has_constant_curvature() => block.counted_rows >= 8 + columns / 8,
+            // Its scale has to follow the residuals row by row.
+            loss if loss.is_of_residual() => false,
+            _ => rows >= 32 + columns / 4,
         };
-        self.for_each_tile(|rows, tile| {
-            if is_fine(rows.clone(), tile) {
-                return Ok(());
+        let is_bulk = is_many && !settings.auto_half_life;
+        let new = match self.tail.is_empty() && (is_bulk || !settings.prior) {
+            true => self.layout.new_columns(block, widest - self.columns_in_use())?,
+            false => None,
+        };
+        if new.is_none() && !settings.prior {
+            return Err(too_wide_for_no_prior(widest));
+        }
+        self.update(call, |update| match new.filter(|_| is_bulk) {
+            Some(new) => {
+                update.admit(new);
+                if settings.loss.has_constant_curvature() {
+                    return update.learn_squares(block);
+                }
+                let order = update.mixed_order(block).unwrap_or_else(|| counted_rows(block).collect());
+                update.learn_by_newton(block, &order)
             }
-            block.check_finite(rows.clone())?;
-            let is_wild =
-                |&(i, row): &(usize, usize)| block.weight(row) > 0.0 && !is_fine(row..row + 1, tile.slice(i..i + 1));
-            rows.enumerate().find(is_wild).map_or(Ok(()), |(_, row)| {
-                Err(Error::Invalid(format!(
-                    "row {row} is too large to learn online (a value over 1e120, a prediction over 1e130 or a \
-                     weight over 1e50)"
-                )))
-            })
+            None => match update.mixed_order(block) {
+                Some(order) => update.learn_one_by_one(block, Pick::Listed(&order)),
+                None => update.learn_one_by_one(block, Pick::Run(0..block.x.rows())),
+            },
         })
     }
+
+    /// The row [`is_ordinary`], and its columns are distinct.
+    pub fn learn_row(&mut self, row: &[(u32, f64)], target: f64, weight: f64, call: Call) -> Result<()> {
+        let widest = widest_matrix(call.theta.outputs());
+        let new = row.iter().filter(|(column, value)| *value != 0.0 && self.layout.find(*column).is_none());
+        if !call.settings.prior && self.columns_in_use() + new.count() > widest {
+            return Err(too_wide_for_no_prior(widest));
+        }
+        self.update(call, |update| {
+            update.load_entries(row);
+            update.learn_loaded(target, weight)
+        })
+    }
+
+    fn update(&mut self, call: Call, learn: impl FnOnce(&mut Update) -> Result<()>) -> Result<()> {
+        let Call { theta, tally, settings, team } = call;
+        if self.is_edited {
+            self.take_edits(theta, tally)?;
+        }
+        let penalty = Penalty::new(settings.l1, Ridge::Uniform(settings.l2.unwrap_or(0.0)));
+        let penalty = Some(&penalty).filter(|penalty| penalty.has_l1() || penalty.has_l2());
+        let mut scratch = self.spare.0.take().unwrap_or_else(|| Box::new(Scratch::new(self)));
+        let loss = self.loss(settings.loss);
+        let mut update = Update { stream: self, scratch: &mut scratch, theta, tally, settings, team, loss, penalty };
+        update.adopt_settings();
+        learn(&mut update)?;
+        update.put_back();
+        self.publish_matrix(theta);
+        self.spare.0 = Some(scratch);
+        Ok(())
+    }
+
+    /// Writes the leader's intercepts, and its coefficients for the matrix's columns.
+    fn publish_matrix(&self, theta: &mut Theta) {
+        for (k, output) in self.memories[self.leader].outputs.iter().enumerate() {
+            let coef = theta.coef_mut(k);
+            self.layout
+                .matrix
+                .iter()
+                .zip(output.head.coef.iter())
+                .for_each(|(&column, &own)| coef[column as usize] = own);
+            *theta.intercept_mut(k) = output.intercept();
+        }
+    }
+
+    fn publish_tail(&self, theta: &mut Theta) {
+        let outputs = theta.outputs();
+        for (&column, beliefs) in self.tail.columns.iter().zip(self.tail.beliefs.chunks_exact(self.parts())) {
+            (0..outputs).for_each(|k| theta.coef_mut(k)[column as usize] = beliefs[self.leader * outputs + k].coef);
+        }
+    }
+
+    /// Assigned coefficients inherit the weight of the rows learned: it is as if those rows' targets had been different
+    /// by just that much. The prior moves with them.
+    fn take_edits(&mut self, theta: &Theta, tally: &Tally) -> Result<()> {
+        let is_too_large = |(column, own): (u32, Nonzeros)| {
+            let size = own.mean.abs() + own.variance.sqrt();
+            (0..theta.outputs()).any(|k| (theta.coef(k)[column as usize] * size).abs() > rows::LARGEST_MARGIN)
+        };
+        if self.nonzeros(tally.weight).any(is_too_large) {
+            return Err(Error::Invalid("coef_ is too large to learn online (a prediction over 1e130)".into()));
+        }
+        let parts = self.parts();
+        for (part, output) in self.memories.iter_mut().flat_map(|memory| &mut memory.outputs).enumerate() {
+            let (k, head) = (part % theta.outputs(), &mut output.head);
+            let mut change = simd::zeros(head.coef.len());
+            for (slot, &column) in self.layout.matrix.iter().enumerate() {
+                let new = theta.coef(k)[column as usize];
+                change[slot] = new - std::mem::replace(&mut head.coef[slot], new);
+                head.anchor[slot] += change[slot];
+            }
+            head.sums.shift_targets(&change);
+            head.is_settled = false;
+            for (&column, belief) in
+                self.tail.columns.iter().zip(self.tail.beliefs.iter_mut().skip(part).step_by(parts))
+            {
+                let change = theta.coef(k)[column as usize] - belief.coef;
+                (belief.coef, belief.anchor) = (theta.coef(k)[column as usize], belief.anchor + change);
+                belief.pull += belief.precision * change;
+            }
+            output.own_intercept += theta.intercept(k) - output.intercept();
+        }
+        self.is_edited = false;
+        Ok(())
+    }
 }
 
-#[inline(always)]
-pub fn count_nonzeros(columns: &mut [Nonzeros], tile: Tile, row: usize, weight: f64) {
-    // With no branch, the loop over a dense row becomes vector code.
-    let add = |column: &mut Nonzeros, value: f64| {
-        let mut added = *column;
-        added.add(value, weight);
-        *column = if value != 0.0 { added } else { *column };
-    };
-    match tile {
-        _ if columns.is_empty() || weight == 0.0 => {}
-        Tile::Dense(tile) => columns.iter_mut().zip(tile.stored_row(row)).for_each(|(column, &x)| add(column, x)),
-        Tile::Sparse(tile) => tile.row(row).entries().for_each(|(j, value)| add(&mut columns[j], value)),
+fn too_wide_for_no_prior(widest: usize) -> Error {
+    Error::Invalid(format!(
+        "partial_fit with prior=None is exact, which it can be for up to {widest} columns in use, and there are more: \
+         use prior=\"auto\", or fit"
+    ))
+}
+
+fn counted_rows(block: &Block) -> impl Iterator<Item = usize> {
+    (0..block.y.len()).filter(|&row| block.weight(row) > 0.0)
+}
+
+impl Update<'_> {
+    fn scaling(&self) -> Scaling {
+        Scaling { total: self.tally.weight, fit_intercept: self.settings.fit_intercept }
+    }
+
+    /// The weight that counts as one observation.
+    fn unit_weight(&self) -> f64 {
+        self.tally.weight / effective_weight(self.tally.weight, self.tally.squared_weight)
+    }
+
+    /// Follows any change of the half-life, or of what sets the prior.
+    fn adopt_settings(&mut self) {
+        let has_rows = self.tally.rows > 0.0;
+        let (stream, stated) = (&mut *self.stream, [self.settings.half_life.unwrap_or(f64::INFINITY)]);
+        let (half_lives, prior) =
+            (if self.settings.auto_half_life { &HALF_LIVES[..] } else { &stated }, Prior::of(self.settings));
+        let has_half_lives = stream.memories.iter().map(|memory| &memory.half_life).eq(half_lives);
+        if has_half_lives && stream.prior == Some(prior) {
+            return;
+        }
+        if !has_half_lives {
+            let (parts, outputs, leader) = (stream.parts(), self.theta.outputs(), std::mem::take(&mut stream.leader));
+            let of_leader =
+                stream.tail.beliefs.chunks_exact(parts).map(|beliefs| &beliefs[leader * outputs..][..outputs]);
+            stream.tail.beliefs =
+                of_leader.flat_map(|own| std::iter::repeat_n(own, half_lives.len())).flatten().copied().collect();
+            stream.memories =
+                half_lives.iter().map(|&half_life| stream.memories[leader].with_half_life(half_life)).collect();
+        }
+        // The coefficients follow with the first row, which is still scored by the old ones.
+        for index in (0..half_lives.len()).rev().filter(|_| has_rows) {
+            self.review(index);
+            self.stream.memories[index].renew_prior(self.tally.rows);
+        }
+        self.stream.prior = Some(prior);
+    }
+
+    /// A shuffle of the rows with weight, if they are sorted by class and outnumber all before them. With forgetting,
+    /// their order is meant.
+    fn mixed_order(&self, block: &Block) -> Option<Vec<usize>> {
+        let (classes, forgets) = (self.stream.labels.counts.len(), self.stream.memories.iter().any(Memory::forgets));
+        let is_large = classes > 0 && !forgets && block.counted_rows as f64 >= self.tally.rows.max(32.0);
+        (is_large && LabelOrder::are_in_runs(classes, counted_rows(block).map(|row| block.y[row]))).then(|| {
+            let (rows, mut order): (Vec<usize>, _) = (counted_rows(block).collect(), vec![]);
+            Permutation::new(rows.len(), 0).fill(0..rows.len(), &mut order);
+            order.into_iter().map(|place| rows[place]).collect()
+        })
     }
 }

@@ -17,7 +17,7 @@ use crate::base::parallel::Team;
 use crate::base::theta::Theta;
 use crate::cost::BRIEF;
 use crate::data::{Block, Centre, Matrix, Pick, Reading, Scratch, Tile};
-use crate::model::{self, Output, Saved, predict};
+use crate::model::{self, Effort, Output, Saved, predict};
 use crate::table::{self, SavedSchema};
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
@@ -172,8 +172,7 @@ impl Model {
                 let mut copy = model::Model::clone(&before);
                 work(&mut copy, team).map(|result| (Arc::new(copy), result))
             };
-            let (after, result) =
-                if effort == Effort::Brief { attached(on_copy) } else { detached(py, threads, on_copy) }?;
+            let (after, result) = detached(py, threads, on_copy)?;
             // A Ctrl-C that came since the last checkpoint must find the model as it was.
             py.check_signals()?;
             let mut current = self.lock(py);
@@ -183,29 +182,8 @@ impl Model {
     }
 
     fn learn_block(&self, py: Python, block: &Block, settings: &Settings) -> PyResult<()> {
-        let effort = |model: &model::Model| Effort::of(model, block, settings);
+        let effort = |model: &model::Model| model.effort(block, &settings.core);
         self.update(py, settings.threads, effort, |model, team| model.learn(block, &settings.core, team))
-    }
-}
-
-/// How an update is made.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Effort {
-    /// It is quick, and leaves the model whole if it fails.
-    InPlace,
-    /// On a copy, with the GIL held.
-    Brief,
-    Long,
-}
-
-impl Effort {
-    pub fn of(model: &model::Model, block: &Block, settings: &Settings) -> Self {
-        if model.learns_quickly(block, &settings.core) {
-            return Self::InPlace;
-        }
-        let is_brief =
-            settings.core.fixed_rate.is_some() && block.x.work() + (model.theta().values().len() as f64) < BRIEF;
-        if is_brief { Self::Brief } else { Self::Long }
     }
 }
 
@@ -346,6 +324,18 @@ impl Model {
         l2.into_pyarray(py)
     }
 
+    /// The half-life that is in use, infinite for none. `None` before any row is streamed with `"auto"`.
+    #[getter]
+    fn half_life(&self, py: Python) -> Option<f64> {
+        self.lock(py).model.streamed_half_life()
+    }
+
+    /// Tells a model that has just been fitted each class's weight, before `class_weight`.
+    fn set_class_totals(&self, py: Python, totals: Vec<f64>) {
+        let mut current = self.lock(py);
+        Arc::make_mut(&mut current.model).class_totals.iter_mut().zip(totals).for_each(|(own, total)| *own = total);
+    }
+
     #[getter]
     fn loss_curve(&self, py: Python) -> Vec<f64> {
         self.lock(py).model.report.loss_curve.to_vec()
@@ -365,7 +355,8 @@ impl Model {
     /// Plain values and arrays, all of one moment.
     fn export<'py>(&self, py: Python<'py>) -> PyResult<(Values, Vec<(String, Vector<'py>)>)> {
         let model = self.current(py)?.model.clone();
-        let Saved { learner, columns, loss, loss_parameters, l2, verdict, arrays } = model::Model::clone(&model).save();
+        let Saved { learner, columns, loss, loss_parameters, l2, verdict, arrays } =
+            model::Model::clone(&model).save()?;
         let (loss_parameters, (gap, converged)) = (loss_parameters.into_iter().collect(), verdict.unzip());
         let arrays = arrays.into_iter().map(|(name, values)| (name, values.into_pyarray(py))).collect();
         let schema = model.schema.as_ref().map(|schema| schema.save());

@@ -8,12 +8,13 @@ use pyo3::types::{PyDict, PyFrozenSet, PyMapping, PyString};
 
 use super::attached;
 use super::cells::cell;
-use super::model::{Effort, Model, OUTPUTS};
+use super::model::{Model, OUTPUTS};
 use super::schema::gaps;
 use super::settings::Settings;
 use crate::base::parallel::Team;
 use crate::data::Matrix;
-use crate::model::predict;
+
+use crate::model::{Effort, predict};
 use crate::table::{Cell, Kind, Origin, spell};
 
 type Items<'py> = Vec<(Bound<'py, PyString>, Bound<'py, PyAny>)>;

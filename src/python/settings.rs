@@ -21,6 +21,9 @@ struct Checked {
     fit_intercept: bool,
     shuffle: bool,
     half_life: Option<f64>,
+    auto_half_life: bool,
+    prior: bool,
+    is_balanced: bool,
     seed: u64,
     threads: Option<usize>,
 }
@@ -60,6 +63,9 @@ impl Settings {
             fit_intercept,
             shuffle,
             half_life,
+            auto_half_life: checked.auto_half_life,
+            prior: checked.prior,
+            is_balanced: checked.is_balanced,
             seed,
             preconditioner,
         };

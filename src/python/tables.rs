@@ -5,12 +5,13 @@ use pyo3::prelude::*;
 
 use super::arrays::{floats, unconverted};
 use super::columns::TableParts;
-use super::model::{Effort, Model, predicted};
+use super::model::{Model, predicted};
 use super::schema::{Survey, gaps};
 use super::settings::Settings;
 use crate::base::error::Result;
 use crate::data::Block;
-use crate::model::{self, Rows};
+
+use crate::model::{self, Effort, Rows};
 
 #[pyfunction]
 pub fn predict_table<'py>(
@@ -46,7 +47,7 @@ pub fn learn_table(
     // The rows cost about the same before the schema has grown.
     let effort = |model: &model::Model| -> Result<Effort> {
         let (encoded, _) = model.schema()?.gather(rows.table, rows.gaps)?;
-        Ok(Effort::of(model, &Block::new(&encoded.matrix()?, y, weights)?, settings))
+        Ok(model.effort(&Block::new(&encoded.matrix()?, y, weights)?, &settings.core))
     };
     model.update(
         py,

@@ -1,0 +1,86 @@
+//! `partial_fit` at a numeric rate: one epoch of the textbook rule over a call's rows, in order.
+
+use super::{Learner, Model};
+use crate::base::error::Result;
+use crate::base::parallel::Team;
+use crate::base::simd::dispatch;
+use crate::data::{Block, Pick, Tile};
+use crate::dataset::Dataset;
+use crate::objective::Objective;
+use crate::online::{check_block, for_each_tile};
+use crate::pass::Source;
+use crate::problem::Problem;
+use crate::problem::loss::Loss;
+use crate::problem::scale::Nonzeros;
+use crate::settings::{FixedRate, Settings};
+use crate::solve::textbook::Rule;
+
+impl Model {
+    /// Changes nothing unless it succeeds.
+    pub(super) fn take_textbook_steps(
+        &mut self,
+        block: &Block,
+        (loss, rate): (Loss, FixedRate),
+        settings: &Settings,
+        team: &Team,
+    ) -> Result<()> {
+        let (data, mut tally) = (Dataset::new(Source::Memory(block), team, false)?, self.tally);
+        let mut nonzeros = self.all_nonzeros(settings.l2.is_none());
+        if !nonzeros.is_empty() {
+            for_each_tile(block.x, &Pick::Run(0..block.x.rows()), |rows, tile| {
+                dispatch!(_ => for (i, row) in rows.enumerate() {
+                    count_nonzeros(&mut nonzeros, tile, i, block.weight(row));
+                });
+                Ok(())
+            })?;
+        }
+        tally.count(block.counted_rows, block.total_weight, block.squared_weight());
+        let objective =
+            Objective::new(&data, Problem { loss, ..settings.problem(&nonzeros, tally.weight, tally.squared_weight) });
+        let (updates, unit_weight) = (tally.updates as u64, tally.weight / tally.rows);
+        let mut rule = Rule::new(settings.method, rate, updates, self.theta.without_room(), unit_weight);
+        let seen = rule.small_steps(&objective, None)?;
+        if !(seen.idle_loss * block.total_weight).is_finite() {
+            // A loss that grows in proportion stays finite on a target whose square does not.
+            check_block(block, &self.theta, team)?;
+        }
+        tally.usual_loss = tally.usual_loss.max(seen.idle_loss);
+        rule.check(&objective, seen.loss, tally.usual_loss, || vec![seen.loss])?;
+        tally.updates = rule.schedule.updates as f64;
+        tally.record_loss(seen.loss * block.total_weight, block.total_weight, 1.0);
+        (self.theta, self.tally, self.loss) = (rule.theta, tally, loss);
+        self.learner = Learner::Textbook { nonzeros };
+        Ok(())
+    }
+
+    /// Every column's statistics, if they are `wanted` or have been kept so far.
+    pub(super) fn all_nonzeros(&self, wanted: bool) -> Vec<Nonzeros> {
+        let is_kept = matches!(&self.learner, Learner::Textbook { nonzeros } if !nonzeros.is_empty());
+        let mut all = vec![Nonzeros::default(); if wanted || is_kept { self.theta.columns() } else { 0 }];
+        let mut set = |(column, own): (u32, Nonzeros)| all[column as usize] = own;
+        match &self.learner {
+            Learner::Textbook { nonzeros } => (0..).zip(nonzeros.iter().copied()).for_each(set),
+            _ if !wanted => {}
+            Learner::Fitted(summary) => {
+                summary.columns.iter().zip(&summary.nonzeros).for_each(|(j, own)| set((*j, *own)))
+            }
+            Learner::Stream(stream) => stream.nonzeros(self.tally.weight).for_each(set),
+        }
+        all
+    }
+}
+
+#[inline(always)]
+fn count_nonzeros(columns: &mut [Nonzeros], tile: Tile, row: usize, weight: f64) {
+    // With no branch, the loop over a dense row becomes vector code.
+    let add = |column: &mut Nonzeros, value: f64| {
+        let mut added = *column;
+        added.add(value, weight);
+        *column = if value != 0.0 { added } else { *column };
+    };
+    match tile {
+        _ if weight == 0.0 => {}
+        Tile::Dense(tile) => columns.iter_mut().zip(tile.stored_row(row)).for_each(|(column, &x)| add(column, x)),
+        Tile::Sparse(tile) => tile.row(row).entries().for_each(|(j, value)| add(&mut columns[j], value)),
+    }
+}

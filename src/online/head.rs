@@ -1,0 +1,243 @@
+//! One output's coefficients for the columns in the matrix: the exact minimum of the remembered rows' parabolas, the
+//! prior and the penalty. A row is a step of recursive least squares,
+//!
+//! ```text
+//! w := w + (sum over past rows of h x x' + ridge)^-1 * h * (y - margin) * x
+//! ```
+//!
+//! which is the SGD rule with a matrix in place of the rate.
+
+use super::factor::{Factor, Fit};
+use super::sums::Sums;
+use crate::base::error::Result;
+use crate::base::parallel::Team;
+use crate::base::simd::{self, Buffer, Cpu};
+use crate::problem::penalty::{Penalty, soft_threshold};
+
+/// Vectors are as wide as the sums, with zeros from the target's place on.
+#[derive(Clone)]
+pub struct Head {
+    pub sums: Sums,
+    pub factor: Factor,
+    pub coef: Buffer,
+    /// What the prior holds the coefficients to.
+    pub anchor: Buffer,
+    /// The prior's, on the unit-free scale.
+    pub strength: f64,
+    /// Whether the coefficients are the minimum under the factor's own ridge, so that a plain step keeps them there.
+    pub is_settled: bool,
+}
+
+/// All that holds the coefficients back.
+#[derive(Clone, Copy)]
+pub struct Restraint<'a> {
+    /// The matrix's columns, and their squared scales.
+    pub columns: &'a [u32],
+    pub units: &'a [f64],
+    /// What forgetting has left of the prior since it was last renewed.
+    pub prior_share: f64,
+    pub penalty: Option<&'a Penalty>,
+    /// Of the remembered rows, whose mean loss the penalty is added to.
+    pub weight: f64,
+}
+
+/// One head's working space, as wide as its sums.
+#[derive(Clone)]
+pub struct Scratch {
+    /// The current row less the mean.
+    deviation: Buffer,
+    ridge: Buffer,
+    row: Buffer,
+    step: Buffer,
+}
+
+impl Scratch {
+    pub fn new(width: usize) -> Self {
+        let zeros = || simd::zeros(width);
+        Self { deviation: zeros(), ridge: zeros(), row: zeros(), step: zeros() }
+    }
+}
+
+impl Restraint<'_> {
+    #[inline(always)]
+    fn has_l1(&self) -> bool {
+        self.penalty.is_some_and(Penalty::has_l1)
+    }
+
+    fn l1(&self, j: usize) -> f64 {
+        self.penalty.map_or(0.0, |penalty| self.weight * penalty.l1(self.columns[j] as usize))
+    }
+}
+
+impl Head {
+    pub fn new(sums: Sums) -> Self {
+        let (factor, zeros) = (Factor::zeros(sums.columns()), simd::zeros(sums.width()));
+        Self { sums, factor, coef: zeros.clone(), anchor: zeros, strength: 0.0, is_settled: false }
+    }
+
+    /// To be called after any change to the sums but a row's.
+    pub fn unsettle(&mut self) {
+        self.factor.discard();
+        self.is_settled = false;
+    }
+
+    /// Writes the prior plus the `l2` penalty. It is zero for a column that has not moved.
+    #[inline(always)]
+    fn write_ridge(&self, restraint: &Restraint, ridge: &mut [f64]) {
+        /// A smaller ridge would be subnormal.
+        const SMALLEST: f64 = 1e-300;
+        let strength = self.strength * restraint.prior_share;
+        for (ridge, &unit) in ridge.iter_mut().zip(restraint.units) {
+            *ridge = if unit > 0.0 { (strength * unit).max(SMALLEST) } else { 0.0 };
+        }
+        if let Some(penalty) = restraint.penalty {
+            for (ridge, &column) in ridge.iter_mut().zip(restraint.columns) {
+                *ridge += if *ridge > 0.0 { restraint.weight * penalty.l2(column as usize) } else { 0.0 };
+            }
+        }
+    }
+
+    /// Zeroes the ridge of the columns that an `l1` penalty holds at zero.
+    fn keep_to_support(&self, ridge: &mut [f64]) {
+        ridge.iter_mut().zip(self.coef.iter()).filter(|(_, coef)| **coef == 0.0).for_each(|(ridge, _)| *ridge = 0.0);
+    }
+
+    /// Ages the factor by a row and brings its ridge up to date. Returns the margin of `row`.
+    #[inline(always)]
+    pub fn meet<C: Cpu>(
+        &mut self,
+        cpu: C,
+        row: &[f64],
+        retention: f64,
+        restraint: &Restraint,
+        scratch: &mut Scratch,
+        team: &Team,
+    ) -> Result<f64> {
+        self.factor.fade(retention);
+        self.write_ridge(restraint, &mut scratch.ridge);
+        if restraint.has_l1() {
+            self.keep_to_support(&mut scratch.ridge);
+        }
+        let fit = self.factor.compare(&scratch.ridge);
+        self.is_settled &= fit == Fit::Same && !restraint.has_l1();
+        if fit == Fit::Far {
+            self.factor.follow(&self.sums, retention, &scratch.ridge, team)?;
+        }
+        Ok(self.sums.margin(cpu, row, &self.coef, &mut scratch.deviation))
+    }
+
+    /// How unsure the margin of the row just met is, as a variance in units of the noise.
+    #[inline(always)]
+    pub fn variance(&self, is_centred: bool, scratch: &mut Scratch) -> f64 {
+        self.factor.free_part(&scratch.deviation, &mut scratch.row);
+        self.factor.inverse_form(&mut scratch.row) + if is_centred { self.sums.mass.recip() } else { 0.0 }
+    }
+
+    /// Learns the row just met, whose target lies `residual` above its margin.
+    #[inline(always)]
+    pub fn step<C: Cpu>(&mut self, cpu: C, row: Step, scratch: &mut Scratch) {
+        let Scratch { deviation, row: free_part, step, .. } = scratch;
+        self.factor.free_part(deviation, free_part);
+        deviation[self.sums.columns()] = row.residual + simd::dot_on(cpu, deviation, &self.coef);
+        let coupling = self.sums.add_row(cpu, deviation, row.mass, row.retention, row.is_centred);
+        self.factor.add_row(cpu, coupling, free_part, step);
+        if self.is_settled {
+            self.factor.finish_step(step);
+            step[self.sums.columns()..].fill(0.0);
+            simd::add_scaled_on(cpu, &mut self.coef, row.residual, step);
+        }
+    }
+
+    /// Moves the coefficients to the minimum, from the sums alone.
+    #[inline(never)]
+    pub fn solve(&mut self, restraint: &Restraint, scratch: &mut Scratch, team: &Team) -> Result<()> {
+        if restraint.has_l1() {
+            return self.solve_lasso(restraint, scratch, team);
+        }
+        let Scratch { ridge, row: downhill, .. } = scratch;
+        self.write_ridge(restraint, ridge);
+        if self.factor.compare(ridge) == Fit::Far {
+            self.factor.follow(&self.sums, 1.0, ridge, team)?;
+        }
+        (0..self.sums.columns()).filter(|&j| ridge[j] == 0.0).for_each(|j| self.coef[j] = self.anchor[j]);
+        self.write_downhill(restraint, ridge, downhill);
+        self.factor.solve(ridge, downhill, &mut self.coef);
+        self.is_settled = self.factor.compare(ridge) == Fit::Same;
+        Ok(())
+    }
+
+    /// Minus the gradient of all but the `l1` penalty, in the columns that have a ridge.
+    fn write_downhill(&mut self, restraint: &Restraint, ridge: &[f64], out: &mut [f64]) {
+        let (target, strength) = (self.sums.columns(), self.strength * restraint.prior_share);
+        self.coef[target] = -1.0;
+        self.sums.multiply(&self.coef, out);
+        (self.coef[target], out[target]) = (0.0, 0.0);
+        for j in 0..target {
+            let pull = strength * restraint.units[j] * self.anchor[j] - ridge[j] * self.coef[j];
+            out[j] = if ridge[j] > 0.0 { pull - out[j] } else { 0.0 };
+        }
+    }
+
+    /// Coordinate steps find the support and its signs, and a solve finishes on it.
+    fn solve_lasso(&mut self, restraint: &Restraint, scratch: &mut Scratch, team: &Team) -> Result<()> {
+        /// A row seldom needs more than one round. What these leave undone, the next solve takes up.
+        const MOST_ROUNDS: usize = 200;
+        /// A slope must pass its threshold by more than rounding, or a column could enter and leave for ever.
+        const MARGIN: f64 = 1.0 + 1e-9;
+        let (Scratch { ridge, row: downhill, step, .. }, columns) = (scratch, self.sums.columns());
+        let mut is_solved = false;
+        self.is_settled = false;
+        for round in 0..MOST_ROUNDS {
+            self.write_ridge(restraint, ridge);
+            self.write_downhill(restraint, ridge, downhill);
+            let mut has_entered = false;
+            for j in (0..columns).filter(|&j| ridge[j] > 0.0) {
+                let enters = self.coef[j] == 0.0 && downhill[j].abs() > MARGIN * restraint.l1(j);
+                if enters || (self.coef[j] != 0.0 && round > 0 && !is_solved) {
+                    let curvature = self.sums.column(j)[0] + ridge[j];
+                    let new = soft_threshold(downhill[j] + curvature * self.coef[j], restraint.l1(j)) / curvature;
+                    let change = new - std::mem::replace(&mut self.coef[j], new);
+                    (0..columns).for_each(|i| downhill[i] -= change * self.sums.at(i, j));
+                    downhill[j] -= change * ridge[j];
+                    has_entered |= enters;
+                }
+            }
+            if is_solved && !has_entered {
+                break;
+            }
+            self.keep_to_support(ridge);
+            self.factor.follow(&self.sums, 1.0, ridge, team)?;
+            for j in 0..columns {
+                downhill[j] = if ridge[j] > 0.0 { downhill[j] - restraint.l1(j).copysign(self.coef[j]) } else { 0.0 };
+            }
+            step.fill(0.0);
+            self.factor.solve(ridge, downhill, step);
+            // The step holds only while every sign does.
+            let to_zero = |coef: f64, step: f64| if coef * step < 0.0 { -coef / step } else { f64::INFINITY };
+            let length = (0..columns).map(|j| to_zero(self.coef[j], step[j])).fold(1.0, f64::min);
+            for (coef, &step) in self.coef.iter_mut().zip(step.iter()) {
+                *coef = if to_zero(*coef, step) <= length { 0.0 } else { *coef + length * step };
+            }
+            is_solved = length == 1.0;
+        }
+        Ok(())
+    }
+
+    /// The curvature of the objective along a change of the coefficients and of the intercept.
+    pub fn curvature_along(&self, change: &[f64], intercept: f64, restraint: &Restraint, scratch: &mut Scratch) -> f64 {
+        self.write_ridge(restraint, &mut scratch.ridge);
+        self.sums.multiply(change, &mut scratch.row);
+        let of_ridge: f64 =
+            change.iter().zip(scratch.ridge.iter()).map(|(change, ridge)| ridge * change * change).sum();
+        let level = intercept + simd::dot(&self.sums.mean, change);
+        simd::dot(&scratch.row, change) + of_ridge + self.sums.mass * level * level
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub mass: f64,
+    pub residual: f64,
+    pub retention: f64,
+    pub is_centred: bool,
+}

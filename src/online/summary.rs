@@ -1,0 +1,133 @@
+//! What a fit knows of its rows, and the stream that carries on from it.
+
+use super::archive::{Archive, misfit};
+use super::cells::Cells;
+use super::columns::{Layout, pack, widest_matrix};
+use super::head::Head;
+use super::memory::Memory;
+use super::sums::Sums;
+use super::tail::Belief;
+use super::{Stream, Tally};
+use crate::base::error::Result;
+use crate::base::theta::Theta;
+use crate::problem::loss::Loss;
+use crate::problem::scale::Nonzeros;
+
+#[derive(Clone, Default)]
+pub struct Summary {
+    /// The columns in use, in rising order. Every other vector of columns follows this one.
+    pub columns: Vec<u32>,
+    /// Without forgetting.
+    pub nonzeros: Vec<Nonzeros>,
+    /// The rows' weight after forgetting, as the outputs' sums are.
+    pub faded_weight: f64,
+    pub outputs: Vec<OutputSummary>,
+}
+
+/// The rows' parabolas in one margin, about the model's coefficients. A row's residual is how far its parabola's lowest
+/// point lies from its margin.
+#[derive(Clone, Default)]
+pub struct OutputSummary {
+    pub mass: f64,
+    /// Of each column, and last of the residuals. Zero without an intercept.
+    pub mean: Vec<f64>,
+    /// The centred sums of squares of each column, and last of the residuals.
+    pub squares: Vec<f64>,
+    /// Each column's centred products with the residuals: minus the gradient of the loss.
+    pub downhill: Vec<f64>,
+    /// Each column's centred products with the later ones, or nothing if only the diagonal is known.
+    pub products: Vec<f64>,
+}
+
+pub fn archive_nonzeros(columns: &mut [Nonzeros], archive: &mut Archive) -> Result<()> {
+    archive.array("nonzero_weight", columns.iter_mut().map(|column| &mut column.weight))?;
+    archive.array("nonzero_mean", columns.iter_mut().map(|column| &mut column.mean))?;
+    archive.array("nonzero_variance", columns.iter_mut().map(|column| &mut column.variance))
+}
+
+impl Summary {
+    /// Writes the summary of a model of this shape, or reads one into an empty summary.
+    pub fn archive(&mut self, archive: &mut Archive, outputs: usize, columns: usize) -> Result<()> {
+        archive.rising_columns("used_columns", &mut self.columns, columns)?;
+        let used = self.columns.len();
+        archive.expect("mean", outputs as f64 * (used + 1) as f64)?;
+        if let Archive::Reading(_) = archive {
+            let pairs = archive.len_of("products") / outputs;
+            if pairs != 0 && (used > widest_matrix(outputs) || pairs != used * used.saturating_sub(1) / 2) {
+                return Err(misfit("products"));
+            }
+            let (mean, downhill, products) = (vec![0.0; used + 1], vec![0.0; used], vec![0.0; pairs]);
+            self.outputs = vec![OutputSummary { mass: 0.0, squares: mean.clone(), mean, downhill, products }; outputs];
+            self.nonzeros = vec![Nonzeros::default(); used];
+        }
+        archive_nonzeros(&mut self.nonzeros, archive)?;
+        archive.counts([("faded_weight", &mut self.faded_weight)])?;
+        self.outputs.iter_mut().try_for_each(|OutputSummary { mass, mean, squares, downhill, products }| {
+            archive.counts([("mass", mass)])?;
+            let arrays = [("mean", mean), ("squares", squares), ("downhill", downhill), ("products", products)];
+            arrays.into_iter().try_for_each(|(name, values)| archive.array(name, values))
+        })
+    }
+
+    /// The stream's prior is chosen at its first call.
+    pub fn stream(&self, loss: Loss, theta: &Theta, tally: &Tally) -> Stream {
+        let mut stream = Stream::new(loss);
+        let (is_narrow, used) = (self.columns.len() <= widest_matrix(loss.outputs()), self.columns.len());
+        let rows = (tally.rows * self.faded_weight / tally.weight).max(1.0);
+        let mut memory =
+            Memory { rows, weight: self.faded_weight, ..Memory::new(loss.outputs(), if is_narrow { used } else { 0 }) };
+        for (k, (output, own)) in memory.outputs.iter_mut().zip(&self.outputs).enumerate() {
+            let coef = self.columns.iter().map(|&column| theta.coef(k)[column as usize]);
+            if is_narrow {
+                output.head = own.head(coef);
+            } else {
+                output.head.sums.mass = own.mass;
+                output.head.sums.column_mut(0)[0] = own.squares[used];
+            }
+            output.own_intercept = theta.intercept(k);
+            output.masses = own.mass / rows;
+            output.squared_slopes = output.masses * own.squares[used] / rows;
+        }
+        let cells = self.nonzeros.iter().copied().map(Cells::of).collect();
+        if is_narrow {
+            (stream.layout, stream.cells) = (Layout::new(self.columns.clone(), &[]), pack(cells));
+        } else {
+            stream.layout = Layout::new(vec![], &self.columns);
+            (stream.tail.columns, stream.tail.cells) = (self.columns.clone(), cells);
+            let beliefs_at = |(place, &column): (usize, &u32)| {
+                self.outputs.iter().enumerate().map(move |(k, own)| {
+                    let (precision, coef) = (own.squares[place], theta.coef(k)[column as usize]);
+                    Belief { precision, pull: precision * coef + own.downhill[place], coef, ..Belief::default() }
+                })
+            };
+            stream.tail.beliefs = self.columns.iter().enumerate().flat_map(beliefs_at).collect();
+            stream.tail_length = self.nonzeros.iter().map(|column| column.weight / tally.weight).sum();
+        }
+        stream.memories = vec![memory];
+        // A fit takes its rows in no order.
+        (stream.labels.returns, stream.labels.by_chance) = (0.5 * tally.rows, 0.5 * tally.rows);
+        let scale = loss.scale().filter(|scale| scale.is_finite()).unwrap_or(0.0);
+        (stream.residuals.size, stream.residuals.reference) = (scale, scale);
+        stream
+    }
+}
+
+impl OutputSummary {
+    fn head(&self, coef: impl Iterator<Item = f64>) -> Head {
+        let (used, mut products) = (self.downhill.len(), self.products.iter());
+        let mut head = Head::new(Sums::zeros(used));
+        head.sums.mass = self.mass;
+        head.sums.mean[..=used].copy_from_slice(&self.mean);
+        for j in 0..=used {
+            let column = head.sums.column_mut(j);
+            column[0] = self.squares[j];
+            if let [_, others @ .., target] = column {
+                others.iter_mut().zip(&mut products).for_each(|(out, product)| *out = *product);
+                *target = self.downhill[j];
+            }
+        }
+        head.coef.iter_mut().zip(coef).for_each(|(out, coef)| *out = coef);
+        head.sums.shift_targets(&head.coef);
+        head
+    }
+}

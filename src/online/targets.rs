@@ -1,0 +1,86 @@
+//! What a stream watches in its targets: whether classes come in runs, and how large residuals usually are.
+
+/// Counts how often the label goes back to a class seen before, and how often it would by chance.
+#[derive(Clone, Default)]
+pub struct LabelOrder {
+    pub counts: Vec<f64>,
+    pub last: f64,
+    pub returns: f64,
+    pub by_chance: f64,
+}
+
+impl LabelOrder {
+    /// Labels that change less than this share as often as by chance are sorted.
+    const SELDOM: f64 = 0.1;
+
+    pub fn is_sorted(&self) -> bool {
+        self.returns < Self::SELDOM * self.by_chance
+    }
+
+    /// Whether `labels` hold several classes, each in runs.
+    pub fn are_in_runs(classes: usize, labels: impl Iterator<Item = f64>) -> bool {
+        let mut order = Self { counts: vec![0.0; classes], ..Self::default() };
+        let rows = labels.enumerate().map(|(row, label)| order.count(label, row as f64)).count() as f64;
+        order.is_sorted() && !order.counts.contains(&rows)
+    }
+
+    #[inline(always)]
+    fn count(&mut self, label: f64, earlier_rows: f64) {
+        let Some(count) = self.counts.get_mut(label as usize) else { return };
+        self.returns += f64::from(label != self.last && *count > 0.0);
+        self.by_chance += 1.0 - (*count + 0.5) / (earlier_rows + 1.0);
+        (self.last, *count) = (label, *count + 1.0);
+    }
+
+    /// A rare class looks like sorted labels until it has come and gone, and the rows until then were given too much
+    /// curvature. So when the labels stop looking sorted, this returns the most that a row can really have had.
+    #[inline(always)]
+    pub fn observe(&mut self, label: f64) -> Option<f64> {
+        let (was_sorted, rows) = (self.is_sorted(), self.counts.iter().sum());
+        self.count(label, rows);
+        let chance_of_same = || self.counts.iter().map(|count| (count / (rows + 1.0)).powi(2)).sum::<f64>();
+        (was_sorted && !self.is_sorted()).then(|| (1.0 - chance_of_same()) / self.counts.len() as f64)
+    }
+}
+
+/// 1.345 robust standard deviations of the recent residuals, by small steps towards their median size.
+#[derive(Clone, Copy, Default)]
+pub struct ResidualScale {
+    /// Zero until there has been a residual.
+    pub size: f64,
+    /// The size when the sums were last faded.
+    pub reference: f64,
+    /// Boyer and Moore's vote for a target that most rows share.
+    pub commonest: f64,
+    pub lead: f64,
+}
+
+impl ResidualScale {
+    /// Returns the share of the sums to keep, if earlier rows prove to have been weighed on too coarse a scale, as all
+    /// are after a wild first target. `stated` is the loss's own scale, unless it takes this one.
+    pub fn observe(&mut self, target: f64, residual: f64, stated: Option<f64>) -> Option<f64> {
+        /// `e^0.05`: from any start, the size is right within a few hundred rows, and then stays within a fifth.
+        const STEP: f64 = 1.051_271_096_376_024;
+        const SHARP_FALL: f64 = 0.25;
+        /// A constant fits a majority's rows exactly, and their residuals would take the size to zero.
+        const CLEAR_LEAD: f64 = 4.0;
+        /// Of the target. Smaller residuals are rounding.
+        const ROUNDING: f64 = 1e-12;
+        self.commonest = if self.lead == 0.0 { target } else { self.commonest };
+        self.lead += if target == self.commonest { 1.0 } else { -1.0 };
+        let size = DELTA_PER_MEDIAN * residual.abs();
+        if (target == self.commonest && self.lead > CLEAR_LEAD) || size <= ROUNDING * target.abs() {
+            return None;
+        }
+        if self.size == 0.0 {
+            (self.size, self.reference) = (size, size);
+            return None;
+        }
+        self.size *= if size > self.size { STEP } else { STEP.recip() };
+        (self.reference > stated.unwrap_or(0.0) && self.size < SHARP_FALL * self.reference)
+            .then(|| self.size / std::mem::replace(&mut self.reference, self.size))
+    }
+}
+
+/// 1.345 gives 95% of the efficiency of least squares on normal errors, whose median size is 0.6745 deviations.
+const DELTA_PER_MEDIAN: f64 = 1.345 / 0.674_489_750_196_081_7;
