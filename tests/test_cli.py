@@ -75,10 +75,12 @@ def test_the_output_is_what_its_name_says(run, monkeypatch, name):
     assert "CSV, TSV or Parquet" in run("predict", "m", "data.csv", "-o", "p.xlsx", status=1).err
 
 
-def test_an_unseen_level_is_the_average_level(run):
+def test_an_unseen_level_is_the_average_level_until_it_is_learned(run):
     run.fit(TOWNS + TOWNS.partition("\n")[2] * 50)
     assert run.predict("town,x\n b ,0\nz,0\n,0\na,1\nz,1\nb,2\n") == close_to([11, 3.5, np.nan, 3, 5.5, 15])
     assert "2 rows with a level not seen in training, such as 'z'" in run("predict", "m", "new.csv").err
+    assert "'z' in 'town'" in run("update", "m", saved("town,x,y\n" + "z,0,21\nz,1,23\n" * 50)).out
+    assert run.predict("town,x\na,0\nb,0\nz,0\n") == pytest.approx([1, 11, 21], abs=0.05)
 
 
 def test_python_and_the_command_take_each_others_models(run):
