@@ -41,6 +41,11 @@ pub fn gram_row_by_entry(entries: f64, columns: usize) -> f64 {
     (entries + 4.0).powi(2) * (1.0 + columns as f64 / 600.0).min(3.0)
 }
 
+/// Adding a row of a table to the sums of its levels, and of each two of them.
+pub fn tabulating(numbers: usize, categories: usize) -> f64 {
+    gram_row(numbers + 2) + (categories * (numbers + 8 + categories)) as f64
+}
+
 /// Adding all the rows into a sketch's buckets, where one pass is `work`.
 pub fn sketching(work: f64) -> f64 {
     3.5 * work
@@ -49,6 +54,11 @@ pub fn sketching(work: f64) -> f64 {
 /// Copying and centring `rows` rows, and the Gram matrix of those.
 pub fn row_space(rows: usize, columns: usize) -> f64 {
     columns as f64 * (40.0 * rows as f64 + gram_row(rows))
+}
+
+/// Eliminating the levels from cross-tabulations of so many `values`, and from each of the numbers.
+pub fn eliminating(values: usize, numbers: usize) -> f64 {
+    values as f64 * (20.0 + 4.0 * numbers as f64)
 }
 
 /// Centring, scaling and factorising a matrix.
@@ -94,6 +104,15 @@ pub fn allows_single_precision(nonzeros_in_a_row: f64, columns: f64) -> bool {
 pub fn ridge_prefers_columns(rank: f64, columns: f64) -> bool {
     1.5 * rank >= columns
 }
+
+/// Whether so many levels, whose cross-tabulations have so many `entries`, go into one dense matrix once the largest
+/// category is eliminated. If not, conjugate gradients solve for them.
+pub fn levels_are_dense(levels: usize, entries: usize) -> bool {
+    levels <= 1536 || (levels <= WIDEST_MATRIX && levels * levels <= 16 * entries)
+}
+
+/// Iterations that the diagonal gets to solve for large categories. They cost about as much as an approximate factor.
+pub const ITERATIONS_BY_DIAGONAL: usize = 24;
 
 // ---- Whether a matrix at all ----
 

@@ -7,7 +7,9 @@ use crate::base::parallel::Team;
 use crate::base::simd;
 use crate::base::theta::Theta;
 use crate::data::Centre;
-use crate::pass::{Curvature, Evaluate, MeasureShape, Origin, Pass, Quadratic, Shape, Sizes, Source, Trial, Trimmed};
+use crate::pass::{
+    Curvature, Evaluate, Layout, MeasureShape, Origin, Pass, Quadratic, Shape, Sizes, Source, Trial, Trimmed,
+};
 use crate::problem::loss::Loss;
 use crate::problem::scale::{Nonzeros, Trim};
 
@@ -21,6 +23,8 @@ const ROUNDING: f64 = 1e-15;
 const FAR_FROM_ZERO: f64 = 100.0;
 /// An origin this many deviations from the mean has cost six digits, and is moved.
 const FAR_FROM_ORIGIN: f64 = 1e3;
+/// A level that lacks less than this share of the weight has it all.
+const WHOLE_WEIGHT: f64 = 1e-12;
 
 pub struct Dataset<'a> {
     pub source: Source<'a>,
@@ -85,10 +89,14 @@ impl<'a> Dataset<'a> {
     /// The same rows about a typical one, for a model with an intercept to absorb the shift.
     pub fn centred(self, with_targets: bool) -> Self {
         let (sample, mut centre) = (&self.shape.sample, vec![0.0; self.shape.columns]);
+        let is_cheap = |j: usize| match &self.shape.layout {
+            Some(layout) => layout.numbers.contains(&j),
+            None => !self.shape.sparse,
+        };
         for typical in &sample.columns {
             // Centring sparse rows means copying them, so it is kept for columns that would lose digits without it.
             let is_far_out = typical.deviation > 0.0 && typical.median.abs() > FAR_FROM_ZERO * typical.deviation;
-            if !self.shape.sparse || is_far_out {
+            if is_cheap(typical.column) || is_far_out {
                 centre[typical.column] = typical.median;
             }
         }
@@ -126,6 +134,9 @@ impl<'a> Dataset<'a> {
             check_magnitudes(&point, self.shape.weight)?;
             let mean;
             (mean, self.variance) = point.quadratics[0].means_and_variances(fit_intercept);
+            for j in self.shape.layout.iter().flat_map(Layout::levels).filter(|_| fit_intercept) {
+                self.variance[j] *= f64::from(mean[j] < 1.0 - WHOLE_WEIGHT);
+            }
             match self.better_origin(loss, &point, &mean) {
                 Some(origin) if attempt < MOST_ATTEMPTS => self.origin = Arc::new(origin),
                 _ => break (point, sizes, mean),
@@ -175,8 +186,11 @@ impl<'a> Dataset<'a> {
             shift * shift > FAR_FROM_ORIGIN * FAR_FROM_ORIGIN * variance && from + shift != from
         };
         let Origin { centre, target } = &*self.origin;
+        // A table's levels are never centred, since its sums rely on their being 0 or 1.
+        let columns =
+            self.shape.layout.as_ref().map_or_else(|| (0..mean.len()).collect(), |layout| layout.numbers.clone());
         let far_columns: Vec<usize> =
-            (0..mean.len()).filter(|&j| is_far(centre.at(j), mean[j], self.variance[j])).collect();
+            columns.into_iter().filter(|&j| is_far(centre.at(j), mean[j], self.variance[j])).collect();
         let target_shift = if loss.is_of_residual() { -point.gradient.intercept(0) } else { 0.0 };
         let target_is_far = is_far(*target, target_shift, 2.0 * point.value - target_shift * target_shift);
         (target_is_far || !far_columns.is_empty()).then(|| {

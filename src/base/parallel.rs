@@ -48,6 +48,14 @@ pub fn default_threads() -> usize {
     limit.filter(|&limit| limit > 0).unwrap_or(CORES.load(Ordering::Relaxed))
 }
 
+/// Runs library code that would start rayon's global pool, which hangs after `fork`, on a thread of its own.
+pub fn without_global_pool<T: Send>(job: impl FnOnce() -> T + Send) -> T {
+    match ThreadPoolBuilder::new().num_threads(1).build() {
+        Ok(pool) => pool.install(job),
+        Err(_) => job(),
+    }
+}
+
 impl<'a> Team<'a> {
     pub fn new(threads: Option<usize>, interrupt: Interrupt<'a>) -> Self {
         let (helpers, demand, last_poll, failed) = Default::default();

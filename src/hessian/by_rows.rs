@@ -101,6 +101,7 @@ impl Measured<'_> {
         let hessian = gram_of(reduced.transpose(), team)? + &penalty;
         let measurements = Measurements {
             matrix: &|| hessian.clone(),
+            least_size: 0.0,
             sketched: false,
             cutoff: self.resolution.cutoff(std::iter::empty()),
             finest: Resolution::Finest.cutoff(std::iter::empty()),

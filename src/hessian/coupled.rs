@@ -9,6 +9,7 @@ use crate::base::simd;
 use crate::base::theta::Theta;
 use crate::dataset::Point;
 use crate::linalg::gram::Triangle;
+use crate::linalg::sparse::{Stop, conjugate_gradients};
 use crate::objective::Objective;
 use crate::pass::Coupling;
 
@@ -16,31 +17,26 @@ use crate::pass::Coupling;
 const SETTLED: f64 = 1e-12;
 /// A direction that curves this much less than its blocks say is collinear or the classes' common shift, seen through rounding.
 const FLAT: f64 = 1e-13;
+/// Far more than the blocks usually need, and over in a fraction of a second.
+const MOST_ITERATIONS: usize = 200;
 
 impl Hessian {
     /// `-H^-1 g` for the whole Hessian `H`, by conjugate gradients with this preconditioner.
     pub fn coupled_step(&self, objective: &Objective, point: &Point) -> Result<Theta> {
         let pass = Coupling(objective.trial(point.theta.clone()));
-        let (coupling, mut step, mut residual) =
-            (objective.data.run(&pass)?, point.theta.zeros_like(), point.gradient.clone());
-        let (mut direction, mut first, mut last, mut by_blocks) = (step.clone(), None, f64::INFINITY, 0.0);
-        for _ in 0..2 * pass.side() {
-            objective.data.team.checkpoint()?;
-            let preconditioned = self.solve(&residual);
-            let energy = preconditioned.dot(&residual);
-            direction.scale(energy / last);
-            direction.add_scaled(-1.0, &preconditioned);
-            by_blocks = energy + (energy / last).powi(2) * by_blocks;
-            let curved = times(objective, &coupling, &direction);
-            let curvature = direction.dot(&curved);
-            if !(energy > SETTLED * *first.get_or_insert(energy) && curvature > FLAT * by_blocks) {
-                break;
-            }
-            step.add_scaled(energy / curvature, &direction);
-            residual.add_scaled(energy / curvature, &curved);
-            last = energy;
-        }
-        Ok(step)
+        let coupling = objective.data.run(&pass)?;
+        let as_theta = |values: &[f64]| {
+            let mut theta = objective.zero();
+            theta.values_mut().copy_from_slice(values);
+            theta
+        };
+        let (solution, _) = conjugate_gradients(
+            point.gradient.values(),
+            |vector| times(objective, &coupling, &as_theta(vector)).values().to_vec(),
+            |residual| self.solve(&as_theta(residual)).values().to_vec(),
+            Stop { share: SETTLED, negligible: 0.0, most_iterations: MOST_ITERATIONS, flat: FLAT },
+        );
+        Ok(objective.zero().plus(-1.0, &as_theta(&solution)))
     }
 }
 

@@ -42,8 +42,12 @@ impl Cutoff {
         noise.max(self.least_spread * simd::dot(direction, direction).sqrt())
     }
 
-    /// The most curvature that rounding could give any direction of unit length.
-    pub fn total_noise(&self) -> f64 {
-        simd::dot(&self.noise, &self.noise)
+    /// The weakest curvature, beside a diagonal of 1, that plain Cholesky is trusted with.
+    pub fn least_curvature(&self) -> f64 {
+        /// The Gram matrix still has five digits of such a direction.
+        const TRUSTED: f64 = 1e-10;
+        /// Times the most that the columns' rounding could give a direction.
+        const CLEAR_OF_NOISE: f64 = 600.0;
+        TRUSTED.max(CLEAR_OF_NOISE * simd::dot(&self.noise, &self.noise))
     }
 }

@@ -1,9 +1,9 @@
 //! What the preconditioner says of a point's distance from the optimum. [`gap`](crate::gap) weighs it.
 
-use super::Hessian;
 use super::basis::NEGLIGIBLE;
+use super::by_levels::ByLevels;
 use super::cutoff::Resolution;
-use crate::base::simd;
+use super::{Hessian, Preconditioner};
 use crate::base::theta::Theta;
 use crate::dataset::Point;
 use crate::gap::{Evidence, FLATTEST};
@@ -45,15 +45,8 @@ impl Hessian {
                 }
                 signal += if coef[j] == 0.0 { 0.0 } else { coef[j].abs() * data.variance[j].sqrt() };
             }
-            let of_coef = part.basis.as_ref().map_or(by_diagonal, |basis| {
-                let whitened = basis.whiten(&slopes);
-                // No direction curves more than all columns together, whatever the basis left out. Faint ones are judged apart.
-                let least = if basis.has_faint() { 0.0 } else { by_diagonal / coef.len() as f64 };
-                let within_reach = (0.5 * simd::dot(&whitened, &whitened)).max(least);
-                within_reach + basis.outside_rows(&slopes).map_or(0.0, |(_, gain)| gain)
-            });
             let of_intercept = 0.5 * point.gradient.intercept(k).powi(2) / part.mass;
-            newton_gain += of_coef + of_intercept;
+            newton_gain += part.gain(&slopes, by_diagonal) + of_intercept;
             cautious_gain += of_intercept * if loss.outputs > 1 { loss.slack } else { 1.0 };
         }
         let is_rounded_away = |(j, variance): (usize, &f64)| {
@@ -95,7 +88,11 @@ impl Hessian {
     fn slack(&self, objective: &Objective) -> f64 {
         let (shape, loss, has_l1) =
             (&objective.data.shape, objective.problem.loss.describe(), objective.problem.penalty.has_l1());
-        if self.parts.iter().any(|part| part.basis.as_ref().is_none_or(|basis| has_l1 && !basis.is_full_rank())) {
+        let sees_all = |part: &Preconditioner| {
+            part.by_levels.as_ref().is_some_and(ByLevels::is_exact)
+                || part.basis.as_ref().is_some_and(|basis| !has_l1 || basis.is_full_rank())
+        };
+        if !self.parts.iter().all(sees_all) {
             return f64::INFINITY;
         }
         let mut of_sketch = 1.0;

@@ -5,11 +5,13 @@
 
 mod basis;
 mod by_columns;
+mod by_levels;
 mod by_rows;
 mod coupled;
 mod cutoff;
 mod evidence;
 mod fill_values;
+mod level_system;
 mod linear_map;
 mod plan;
 mod preconditioner;
@@ -122,10 +124,7 @@ impl Hessian {
 
     /// What a step would gain along the best direction that is left out as too faint, if there is any.
     pub fn faint_gain(&self, gradient: &Theta) -> Option<f64> {
-        let of_output = |k| {
-            let basis = self.part(k).basis.as_ref().filter(|basis| basis.has_faint())?;
-            Some(basis.faint_gain(&self.part(k).centred(gradient, k)))
-        };
+        let of_output = |k| self.part(k).faint_gain(&self.part(k).centred(gradient, k));
         (0..gradient.outputs()).filter_map(of_output).reduce(f64::max)
     }
 

@@ -1,7 +1,7 @@
 //! Chooses how much of the curvature to measure: lists the ways that suit the data, and takes the one of least [`cost`].
 
 use crate::base::error::{Error, Result, has_room};
-use crate::cost::{self, LARGE_BATCH, MOST_VALUES_FOR_CLASSES, WIDEST_MATRIX};
+use crate::cost::{self, LARGE_BATCH, MOST_VALUES_FOR_CLASSES, NARROW, WIDEST_MATRIX};
 use crate::dataset::Dataset;
 use crate::linalg::gram::Precision;
 use crate::pass::{Curvature, Detail, Typical};
@@ -48,6 +48,8 @@ impl Plan {
         match self.curvature {
             Curvature { detail: Detail::Diagonal, .. } => "diagonal",
             Curvature { detail: Detail::RowSpace, .. } => "row space",
+            Curvature { detail: Detail::Levels, .. } => "levels",
+            Curvature { tabulates: true, .. } => "tabulated",
             Curvature { detail: Detail::Sketch { .. }, precision: Precision::Single, .. } => "single sketch",
             Curvature { detail: Detail::Sketch { .. }, .. } => "sketch",
             Curvature { precision: Precision::Single, .. } => "single",
@@ -61,10 +63,17 @@ impl Strategy {
     pub fn new(data: &Dataset, settings: &Settings) -> Result<Self> {
         let (planner, shape) = (Planner::new(settings), &data.shape);
         if let Some(name) = &settings.preconditioner {
-            let mut plans =
-                planner.matrices(data, |_| true).into_iter().map(|(plan, _)| plan).chain([Plan::diagonal()]);
+            let mut plans = planner
+                .matrices(data, |_| true)
+                .into_iter()
+                .map(|(plan, _)| plan)
+                .chain(planner.by_levels(data))
+                .chain([Plan::diagonal()]);
             let first = plans.find(|plan| plan.name() == name);
             let first = first.ok_or_else(|| Error::Invalid(format!("no {name} preconditioner suits this fit")))?;
+            return Ok(Self { planner, first, later: None });
+        }
+        if let Some(first) = planner.by_levels(data).filter(|_| shape.columns > NARROW) {
             return Ok(Self { planner, first, later: None });
         }
         let Some(matrix) = planner.best_matrix(data, None) else {
@@ -110,6 +119,20 @@ impl Planner {
         self.matrices(data, is_allowed).into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).map(|(plan, _)| plan)
     }
 
+    /// For a table, unless L1 needs a plain matrix, or the numbers alone would be too many for one.
+    fn by_levels(&self, data: &Dataset) -> Option<Plan> {
+        let (shape, layout) = (&data.shape, data.shape.layout.as_ref().filter(|_| !self.has_l1)?);
+        let (numbers, values) = (layout.numbers.len(), layout.sums_len(shape.rows));
+        let pooled = self.outputs * values > MOST_VALUES_FOR_CLASSES;
+        let (matrices, pass) = (if pooled { 1 } else { self.outputs }, cost::pass(shape.work, shape.blocks));
+        let work =
+            shape.rows as f64 * cost::tabulating(numbers, layout.categories.len()) + cost::eliminating(values, numbers);
+        let price = matrices as f64 * work / (pass * self.outputs.div_ceil(2) as f64);
+        let fits = numbers <= WIDEST_MATRIX.min(shape.counted_rows)
+            && has_room(COPIES * (matrices * layout.sums_len(0)) as f64);
+        fits.then(|| Plan { curvature: Curvature { pooled, ..Curvature::new(Detail::Levels) }, price })
+    }
+
     /// Each matrix that suits the data and fits in memory, with the work of a whole fit by it.
     fn matrices(&self, data: &Dataset, is_allowed: impl Fn(&Curvature) -> bool) -> Vec<(Plan, f64)> {
         let (shape, outputs) = (&data.shape, self.outputs as f64);
@@ -143,6 +166,11 @@ impl Planner {
     /// The ways to measure a matrix of the columns, each with its work and the passes that the descent then takes.
     fn ways_by_columns(&self, data: &Dataset) -> Vec<(Curvature, f64, f64)> {
         let shape = &data.shape;
+        if let Some(layout) = &shape.layout {
+            let measuring = shape.rows as f64 * cost::tabulating(layout.numbers.len(), layout.categories.len());
+            let exact = Curvature { tabulates: true, ..Curvature::new(Detail::Exact) };
+            return vec![(exact, measuring, cost::passes_after_matrix(false))];
+        }
         let (rows, finding_nonzeros) = (shape.rows as f64, if shape.sparse { 0.0 } else { shape.work });
         let by_entry = rows * cost::gram_row_by_entry(nonzeros_in_a_row(data), shape.columns) + finding_nonzeros;
         let exact = Curvature { mostly_zeros: !shape.sparse, ..Curvature::new(Detail::Exact) };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::basis::{Basis, Span};
+use super::by_levels::ByLevels;
 use super::cutoff::Resolution;
 use super::whiten::Whitening;
 use crate::base::error::Result;
@@ -30,8 +31,9 @@ pub struct Preconditioner {
     /// constant column.
     pub diagonal: Vec<f64>,
     pub scale: Vec<f64>,
-    /// `None` if only the diagonal is known.
+    /// At most one of these. With neither, only the diagonal is known.
     pub basis: Option<Basis>,
+    pub by_levels: Option<ByLevels>,
     /// What it was built from, where L1 or a later `partial_fit` will need its matrix.
     pub quadratic: Option<Arc<Quadratic>>,
 }
@@ -56,7 +58,7 @@ impl Preconditioner {
             scale[j] = if varies && whole > LEAST_CURVATURE { whole.sqrt().recip() } else { 0.0 };
         }
         if request.detail == Detail::Diagonal {
-            return Ok(Some(Self { mass, mean, diagonal, scale, basis: None, quadratic: None }));
+            return Ok(Some(Self { mass, mean, diagonal, scale, basis: None, by_levels: None, quadratic: None }));
         }
         // The least-norm solution must not depend on where the curvature was measured.
         let standard = |j: usize| {
@@ -74,12 +76,16 @@ impl Preconditioner {
             diagonal: &diagonal,
             variance: &variance,
         };
+        if let Some(sums) = &quadratic.crosstabs {
+            let by_levels = Some(measured.by_levels(sums)?);
+            return Ok(Some(Self { mass, mean, diagonal, scale, basis: None, by_levels, quadratic: None }));
+        }
         let basis = match request.detail {
             Detail::RowSpace => Some(measured.basis_of_rows()?),
             _ => measured.basis_of_columns()?,
         };
         let quadratic = (columns <= NARROW || problem.penalty.has_l1()).then(|| Arc::new(quadratic));
-        Ok(basis.is_some().then_some(Self { mass, mean, diagonal, scale, basis, quadratic }))
+        Ok(basis.is_some().then_some(Self { mass, mean, diagonal, scale, basis, by_levels: None, quadratic }))
     }
 
     /// The coefficients' part of `gradient`, once the intercept is free to follow them.
@@ -89,18 +95,40 @@ impl Preconditioner {
         centred
     }
 
+    /// `g' P^-1 g / 2` for centred `slopes`, given what the diagonal alone makes of them.
+    pub fn gain(&self, slopes: &[f64], by_diagonal: f64) -> f64 {
+        // No direction curves more than all columns together, whatever was left out. Faint ones are judged apart.
+        let least = || if self.faint_gain(slopes).is_some() { 0.0 } else { by_diagonal / slopes.len() as f64 };
+        match (&self.basis, &self.by_levels) {
+            (_, Some(by_levels)) => (0.5 * simd::dot(&by_levels.solve(slopes), slopes)).max(least()),
+            (Some(basis), _) => {
+                let whitened = basis.whiten(slopes);
+                (0.5 * simd::dot(&whitened, &whitened)).max(least())
+                    + basis.outside_rows(slopes).map_or(0.0, |(_, gain)| gain)
+            }
+            (None, None) => by_diagonal,
+        }
+    }
+
+    /// The same along the best direction that is left out as too faint, if there is any.
+    pub fn faint_gain(&self, slopes: &[f64]) -> Option<f64> {
+        let of_basis = self.basis.as_ref().filter(|basis| basis.has_faint()).map(|basis| basis.faint_gain(slopes));
+        of_basis.or_else(|| self.by_levels.as_ref()?.faint_gain(slopes))
+    }
+
     /// Writes `P^-1 gradient` to one output of `out`.
     pub fn solve(&self, gradient: &Theta, output: usize, out: &mut Theta) {
         let mut coef = self.centred(gradient, output);
-        match &self.basis {
-            Some(basis) => {
+        match (&self.basis, &self.by_levels) {
+            (_, Some(by_levels)) => coef = by_levels.solve(&coef),
+            (Some(basis), _) => {
                 let outside = basis.outside_rows(&coef);
                 coef = basis.step(basis.whiten(&coef));
                 if let Some((step, _)) = outside {
                     simd::add_scaled(&mut coef, 1.0, &step);
                 }
             }
-            None => coef.iter_mut().zip(&self.scale).for_each(|(value, scale)| *value = *value * scale * scale),
+            (None, None) => coef.iter_mut().zip(&self.scale).for_each(|(value, scale)| *value = *value * scale * scale),
         }
         self.complete(&coef, gradient, output, out);
     }

@@ -12,12 +12,8 @@ use crate::base::parallel::Team;
 use crate::linalg::cholesky;
 use crate::linalg::{Mat, MatRef, product};
 
-/// The weakest direction, beside the strongest, that plain Cholesky is trusted with.
-const TRUSTED: f64 = 1e-10;
 /// The weakest pivot, beside the strongest, that one round of pivoted Cholesky accepts.
 const ROUND: f64 = 1e-9;
-/// How many times the energy of the columns' own rounding a direction needs, to be taken without a second look.
-const CLEAR_OF_NOISE: f64 = 600.0;
 /// Taking a large overlap out of a direction leaves its energy unknown below this share of the overlap's.
 const OVERLAP_ROUNDING: f64 = 1e-3;
 
@@ -34,6 +30,8 @@ pub struct Whitening {
 pub struct Measurements<'a> {
     /// Makes the lower triangle of `H`, of standardised columns.
     pub matrix: &'a dyn Fn() -> Mat<f64>,
+    /// Its rounding is that of a diagonal at least this large, from which something has been subtracted.
+    pub least_size: f64,
     /// Whether `matrix` is only a sketch of what `probe` measures.
     pub sketched: bool,
     /// Under which a direction gets no step, and under which it cannot be told from none.
@@ -47,13 +45,6 @@ pub struct Measurements<'a> {
     pub probe: &'a dyn Fn(MatRef<f64>) -> Result<(Mat<f64>, Mat<f64>)>,
 }
 
-impl Measurements<'_> {
-    /// The least that plain Cholesky can tell from rounding, where the largest on the diagonal is `top`.
-    pub fn least_curvature(&self, top: f64) -> f64 {
-        top * TRUSTED.max(CLEAR_OF_NOISE * self.cutoff.total_noise())
-    }
-}
-
 pub fn largest_diagonal(matrix: &Mat<f64>) -> f64 {
     (0..matrix.nrows()).map(|j| matrix[(j, j)]).fold(0.0, f64::max)
 }
@@ -62,13 +53,13 @@ pub fn largest_diagonal(matrix: &Mat<f64>) -> f64 {
 pub fn whiten(measurements: Measurements, team: &Team) -> Result<Option<Whitening>> {
     const MOST_PROBES: usize = 10;
     let matrix = (measurements.matrix)();
-    let (size, top) = (matrix.nrows(), largest_diagonal(&matrix));
-    let least = measurements.least_curvature(top);
+    let (size, top) = (matrix.nrows(), largest_diagonal(&matrix).max(measurements.least_size));
+    let least = top * measurements.cutoff.least_curvature();
     if let Some(whitening) = whiten_at_once(matrix, least, team)? {
         return Ok(Some(whitening));
     }
 
-    let Measurements { matrix, sketched, cutoff, finest, glance, probe } = measurements;
+    let Measurements { matrix, sketched, cutoff, finest, glance, probe, .. } = measurements;
     let (mut basis, mut rest) = split(matrix(), least.max(ROUND * top), team)?;
     // The curvature along each of the rest, once they are known to be under the cut-off.
     let mut energies = vec![];

@@ -38,6 +38,24 @@ pub fn factorise(mut matrix: MatMut<f64>, team: &Team) -> Result<bool> {
     }
 }
 
+/// The factor of a matrix that is singular, or nearly, once each pivot has `jitter` times its `unit` added. If rounding
+/// wins all the same, the jitter grows.
+pub fn factorise_with_jitter(
+    matrix: &Mat<f64>,
+    unit: impl Fn(usize) -> f64,
+    mut jitter: f64,
+    team: &Team,
+) -> Result<Mat<f64>> {
+    loop {
+        let mut factor = matrix.clone();
+        (0..matrix.nrows()).for_each(|j| factor[(j, j)] += jitter * unit(j));
+        if factorise(factor.as_mut(), team)? || jitter > matrix.nrows() as f64 {
+            return Ok(factor);
+        }
+        jitter *= 100.0;
+    }
+}
+
 /// Takes the largest pivot left until none exceeds `smallest`. Returns their order and their number.
 pub fn factorise_with_pivots(matrix: &mut Mat<f64>, smallest: f64) -> (Vec<usize>, usize) {
     let size = matrix.nrows();

@@ -1,5 +1,6 @@
 //! Gathers one shard's [`Quadratic`].
 
+use super::crosstab::Tabulator;
 use super::curvature::{BUCKETS, Curvature, Detail};
 use super::{Linearised, Quadratic, Shard};
 use crate::base::error::Result;
@@ -31,6 +32,7 @@ struct Part {
     panel: Buffer,
     waiting: usize,
     entries: Vec<(usize, f64)>,
+    tabulator: Option<Tabulator>,
 }
 
 impl<'a> Collector<'a> {
@@ -49,8 +51,10 @@ impl<'a> Collector<'a> {
             selected.iter().enumerate().for_each(|(place, &j)| places[j as usize] = place as u32);
         }
         let (panel_rows, side) = match detail {
-            Detail::Diagonal | Detail::RowSpace => (0, 0),
-            Detail::Exact => (SLAB_ROWS.min(rows), columns + 1 + usize::from(with_targets)),
+            Detail::Diagonal | Detail::RowSpace | Detail::Levels => (0, 0),
+            Detail::Exact => {
+                (if request.tabulates { 0 } else { SLAB_ROWS.min(rows) }, columns + 1 + usize::from(with_targets))
+            }
             Detail::Sketch { .. } => (BUCKETS, columns + 1),
         };
         let kept = if detail == Detail::RowSpace { rows.min(columns) * simd::padded(columns + 1) } else { 0 };
@@ -64,6 +68,7 @@ impl<'a> Collector<'a> {
                 second,
                 matrix: Triangle::zeros(side),
                 rows: Vec::with_capacity(kept),
+                crosstabs: None,
             };
             Part {
                 columns,
@@ -72,6 +77,7 @@ impl<'a> Collector<'a> {
                 panel: simd::zeros(panel_rows * simd::padded(side)),
                 waiting: 0,
                 entries: vec![],
+                tabulator: request.tabulates.then(|| Tabulator::new(shard.block.x)),
             }
         };
         let parts = (0..request.matrices(outputs)).map(new_part).collect();
@@ -104,6 +110,10 @@ impl<'a> Collector<'a> {
         };
         let tile = if self.request.mostly_zeros { self.nonzeros.as_sparse(tile) } else { tile };
         for (k, part) in self.parts.iter_mut().enumerate() {
+            if let (Some(tabulator), Tile::Sparse(rows)) = (&mut part.tabulator, tile) {
+                tabulator.add(rows, rows_seen.curvatures(k), &rows_seen.targets, &mut self.gram)?;
+                continue;
+            }
             if self.detail == Detail::Exact && (part.waiting + tile.rows()) * part.width() > part.panel.len() {
                 part.flush(&mut self.gram)?;
                 if part.columns > 100 {
@@ -119,7 +129,7 @@ impl<'a> Collector<'a> {
                     tile.add_moments(cpu, curvatures, &mut part.quadratic.first, &mut part.quadratic.second);
                 }
                 match (self.detail, tile) {
-                    (Detail::Diagonal, _) => {}
+                    (Detail::Diagonal | Detail::Levels, _) => {}
                     (Detail::Exact, Tile::Sparse(rows)) if is_cheaper_by_entry(rows, part.columns) => {
                         part.add_by_entry(rows, curvatures, &rows_seen.targets);
                     }
@@ -135,7 +145,13 @@ impl<'a> Collector<'a> {
     pub fn finish(mut self) -> Result<Vec<Quadratic>> {
         let finish = |mut part: Part| {
             part.flush(&mut self.gram)?;
-            let (Quadratic { mass, first, second, matrix, .. }, columns) = (&mut part.quadratic, part.columns);
+            let (Quadratic { mass, first, second, matrix, crosstabs, .. }, columns) =
+                (&mut part.quadratic, part.columns);
+            match part.tabulator.map(|tabulator| tabulator.finish(&mut self.gram)).transpose()? {
+                Some(sums) if self.detail == Detail::Exact => sums.add_to_matrix(matrix, columns),
+                Some(sums) => *mass = crosstabs.insert(sums).write_moments(first, second),
+                None => {}
+            }
             if self.request.is_exact() {
                 *mass = matrix.column(columns)[0];
                 (0..columns).for_each(|j| (first[j], second[j]) = (matrix.column(j)[columns - j], matrix.column(j)[0]));

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Sharding;
+use super::{Layout, Sharding};
 use crate::base::theta::Theta;
 use crate::cost;
 use crate::data::Matrix;
@@ -19,6 +19,8 @@ pub enum Detail {
     Sketch { rows_per_bucket: usize },
     /// The scaled rows themselves, where they are fewer than the columns.
     RowSpace,
+    /// The whole matrix of a table, as [`Crosstabs`](super::Crosstabs).
+    Levels,
 }
 
 /// How nearly a measured matrix is the true one.
@@ -40,6 +42,8 @@ pub struct Curvature {
     pub precision: Precision,
     /// Whether dense rows are zero in most columns once they are centred, as one-hot rows are.
     pub mostly_zeros: bool,
+    /// Whether the rows are a table, to be summed by its categories.
+    pub tabulates: bool,
     /// Whether the outputs share one matrix, of their mean curvature.
     pub pooled: bool,
     /// The columns of interest, if not all.
@@ -60,6 +64,7 @@ impl Curvature {
             detail,
             precision: Precision::Double,
             mostly_zeros: false,
+            tabulates: detail == Detail::Levels,
             pooled: false,
             columns: None,
             ceilings: vec![],
@@ -91,7 +96,13 @@ impl Curvature {
         let (per_row, squares) =
             (per_row.min(dense), theta.values().len() + matrices * (columns + 2).pow(2) / 2 + SLAB_ROWS * columns);
         match self.detail {
-            Detail::Diagonal => Sharding::contiguous(x, 2.0 * work, 3 * theta.values().len()),
+            Detail::Levels | Detail::Exact if self.tabulates => {
+                let layout = Layout::of(x).expect("every block is a table");
+                let per_row = cost::tabulating(layout.numbers.len(), layout.categories.len());
+                let sums_len = matrices * layout.sums_len(0) + if self.detail == Detail::Exact { squares } else { 0 };
+                Sharding::contiguous(x, work + (matrices * rows) as f64 * per_row, 4 * theta.values().len() + sums_len)
+            }
+            Detail::Diagonal | Detail::Levels => Sharding::contiguous(x, 2.0 * work, 3 * theta.values().len()),
             // Joining the shards' rows would take as long as copying them.
             Detail::RowSpace => Sharding::contiguous(x, 0.0, 1),
             Detail::Exact => Sharding::contiguous(x, work + (matrices * rows) as f64 * per_row, squares),

@@ -5,6 +5,7 @@
 mod checksum;
 mod collector;
 mod coupling;
+mod crosstab;
 mod curvature;
 mod evaluate;
 mod misled;
@@ -25,6 +26,7 @@ use serde::de::DeserializeOwned;
 
 pub use checksum::Checksums;
 pub use coupling::Coupling;
+pub use crosstab::{Crosstabs, Layout};
 pub use curvature::{Curvature, Detail, Fidelity};
 pub use evaluate::{Evaluate, Linearised, Origin, Trial, weigh};
 pub use misled::CountMisled;

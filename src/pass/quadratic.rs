@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Additive, Detail, Fidelity};
+use super::{Additive, Crosstabs, Detail, Fidelity};
 use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::simd::{self, dispatch};
@@ -22,6 +22,8 @@ pub struct Quadratic {
     pub matrix: Triangle,
     /// For [`Detail::RowSpace`], the rows `sqrt(h) a`, padded.
     pub(super) rows: Vec<f64>,
+    /// For [`Detail::Levels`].
+    pub crosstabs: Option<Crosstabs>,
 }
 
 impl Additive for Quadratic {
@@ -32,6 +34,7 @@ impl Additive for Quadratic {
         simd::add_scaled(&mut self.second, 1.0, &other.second);
         self.matrix.add(&other.matrix);
         self.rows.append(&mut other.rows);
+        other.crosstabs.into_iter().for_each(|sums| sums.add_to(&mut self.crosstabs));
     }
 }
 
@@ -52,11 +55,11 @@ impl Quadratic {
     }
 
     /// The lower triangle of the sums about `mean`, over `weight`: the Hessian with the intercept eliminated. `None` if
-    /// only its diagonal was measured.
+    /// only its diagonal was measured, or it is a table too wide to write out.
     pub fn centred_gram(&self, mean: &[f64], weight: f64, team: &Team) -> Result<Option<Mat<f64>>> {
         let ones = vec![1.0; self.columns];
         Ok(match self.fidelity.detail {
-            Detail::Diagonal => None,
+            Detail::Diagonal | Detail::Levels => None,
             Detail::RowSpace => Some(gram_of(self.scaled_rows(mean, weight, &ones, team)?.transpose(), team)?),
             Detail::Exact | Detail::Sketch { .. } => Some(self.scaled_gram(mean, weight, &ones)),
         })

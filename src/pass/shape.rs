@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Additive, Pass, Shard, Sharding};
+use super::{Additive, Layout, Pass, Shard, Sharding};
 use crate::base::error::Result;
 use crate::base::simd::{self, Cpu, LANES, Lanes, SimdBase, dispatch};
 use crate::data::{Block, Centre, Matrix, Pick, Reading, Scratch, Tile};
@@ -28,6 +28,8 @@ pub struct Shape {
     /// What one pass costs.
     pub work: f64,
     pub sparse: bool,
+    /// If every block is a table with the same categories.
+    pub layout: Option<Layout>,
     pub sample: Sample,
 }
 
@@ -107,6 +109,7 @@ impl Pass for MeasureShape {
             blocks: 1,
             work: x.work(),
             sparse: x.is_sparse(),
+            layout: Layout::of(x),
             sample: if self.with_sample && block.counted_rows > 0 { sample(block)? } else { Sample::default() },
         })
     }
@@ -122,6 +125,7 @@ impl Additive for Shape {
         self.blocks += other.blocks;
         self.work += other.work;
         self.sparse |= other.sparse;
+        self.layout.take_if(|own| other.layout.as_ref() != Some(own));
         if other.sample.weight > self.sample.weight {
             self.sample = other.sample;
         }

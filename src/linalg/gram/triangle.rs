@@ -17,6 +17,10 @@ impl Triangle {
         Self { size, values: vec![0.0; size * (size + 1) / 2] }
     }
 
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     #[inline(always)]
     fn span(&self, j: usize) -> Range<usize> {
         let start = j * (2 * self.size + 1 - j) / 2;

@@ -94,7 +94,7 @@ impl<'a> Auto<'a> {
     fn is_newton(&self) -> bool {
         self.objective.has_constant_curvature()
             && self.stepper.is_lbfgs()
-            && matches!(self.hessian.detail(), Detail::Exact | Detail::RowSpace)
+            && matches!(self.hessian.detail(), Detail::Exact | Detail::RowSpace | Detail::Levels)
     }
 
     /// Ends least squares with a Newton step that needs no pass to check it, if there is one. Returns the gap after it.
@@ -139,6 +139,19 @@ impl<'a> Auto<'a> {
             None => return Ok(stepper.try_afresh()),
         }
         Ok(true)
+    }
+
+    /// Small steps know only the diagonal of a table's many levels, so an epoch of them is followed by one step of them all.
+    fn step_levels(&mut self) -> Result<bool> {
+        if self.hessian.detail() != Detail::Levels || self.stepper.is_lbfgs() {
+            return Ok(false);
+        }
+        // They wander along each category's shift, which changes neither the objective nor its gradient.
+        self.point.theta = confined(&self.objective, &self.hessian, &self.point.theta);
+        let small_steps = std::mem::replace(&mut self.stepper, Stepper::new(&self.objective, Method::Batch, None));
+        let moved = self.step(0);
+        self.stepper = small_steps;
+        moved
     }
 
     /// Steps by the curvature of the last objection, if there was one. Returns whether that was of any use.
@@ -187,7 +200,10 @@ impl<'a> Auto<'a> {
             return Ok(true);
         }
         let has_true_curvature = objective.problem.loss.describe().curvature == CurvatureKind::Exact;
-        if has_true_curvature && hessian.detail() == Detail::Exact && hessian.is_fresh(objective) {
+        if has_true_curvature
+            && matches!(hessian.detail(), Detail::Exact | Detail::Levels)
+            && hessian.is_fresh(objective)
+        {
             // Past moves only spoil a step that is Newton's already.
             stepper.restart();
         }
@@ -202,7 +218,7 @@ impl Descent for Auto<'_> {
             return Ok(Epoch { objective, gap: Some(gap), progress: Progress::Steady });
         }
         self.finishing_epochs += usize::from(self.tol.is_some_and(|tol| self.gap <= tol));
-        let moved = self.answer_objection()? | self.step(loss_curve.len())?;
+        let moved = self.answer_objection()? | self.step(loss_curve.len())? | self.step_levels()?;
         let rescaled = self.follow_huber_scale()?;
         let upgraded = self.judge()?;
         let idle_epochs = self.lowest[0].age_after(self.point.value).min(self.lowest[1].age_after(self.gap));
@@ -260,6 +276,7 @@ fn confined(objective: &Objective, hessian: &Hessian, given: &Theta) -> Theta {
         if let Some(basis) = part.basis.as_ref().filter(|_| !objective.problem.penalty.has_l1()) {
             basis.confine(&mut theta, k);
         }
+        part.by_levels.iter().for_each(|by_levels| by_levels.confine(theta.coef_mut(k)));
         *theta.intercept_mut(k) += simd::dot(&part.mean, given.coef(k)) - simd::dot(&part.mean, theta.coef(k));
     }
     if objective.problem.penalty.has_l1() { theta } else { without_common_shift(objective, theta) }

@@ -61,18 +61,6 @@ pub fn minimise(mut hessian: Mat<f64>, start: &[f64], gradient: &[f64], l1: &[f6
     Ok((0..size).map(unscaled).collect())
 }
 
-fn factorise(hessian: &Mat<f64>, free: &[usize], team: &Team) -> Result<Mat<f64>> {
-    let mut extra = 0.0;
-    loop {
-        let mut factor =
-            Mat::from_fn(free.len(), free.len(), |a, b| hessian[(free[a], free[b])] + if a == b { extra } else { 0.0 });
-        if cholesky::factorise(factor.as_mut(), team)? || extra > free.len() as f64 {
-            return Ok(factor);
-        }
-        extra = 100.0 * extra.max(JITTER);
-    }
-}
-
 struct State<'a> {
     hessian: &'a Mat<f64>,
     values: Vec<f64>,
@@ -109,7 +97,8 @@ impl State<'_> {
         let slopes: Vec<f64> =
             free.iter().map(|&a| self.slopes[a] + self.thresholds[a].copysign(self.values[a])).collect();
         let mut newton = slopes.clone();
-        let factor = factorise(self.hessian, &free, team)?;
+        let of_free = Mat::from_fn(free.len(), free.len(), |a, b| self.hessian[(free[a], free[b])]);
+        let factor = cholesky::factorise_with_jitter(&of_free, |_| 1.0, JITTER, team)?;
         cholesky::solve_forward(factor.as_ref(), Diagonal::Stored, &mut newton);
         cholesky::solve_backward(factor.as_ref(), Diagonal::Stored, &mut newton);
         let crossing_of =
