@@ -59,6 +59,7 @@ NUMBERS = {
     ],
     (45015, -1, 1): [CLOCKS, pl.Series(CLOCKS), pa.array(CLOCKS, pa.time32("s")), pa.array(CLOCKS, pa.time64("us"))],
     (172803, -1, -5): [SPANS, pd.Series(SPANS), pl.Series(SPANS), *(pa.array(SPANS, pa.duration(u)) for u in UNITS)],
+    (86401.5, -1, -1e-9): [pa.array([(0, 1, 15 * 10**8), None, (0, 0, -1)], pa.month_day_nano_interval())],
     (12.5, -1, -0.05): [
         *(DECIMALS, pl.Series(DECIMALS), pa.array([Decimal(7), *DECIMALS])[1:]),
         *(pa.array(DECIMALS, kind(6, 2)) for kind in (pa.decimal32, pa.decimal64, pa.decimal256)),
@@ -159,7 +160,12 @@ AMBIGUOUS = {
 @pytest.mark.parametrize("source", ["memory", "blocks", "dask", "stream"])
 def test_one_message_names_all_ambiguous_text(source):
     X, y = towns()
-    X, model = X.assign(**AMBIGUOUS, ages=["18-24", "25-34"] * 100, rooms=["1", "2", "3+", "4+"] * 50), GDRegressor()
+    X, model = (
+        X.assign(
+            **AMBIGUOUS, ages=["18-24", "25-34"] * 100, app=["1.2.10", "2.0.1"] * 100, rooms=["1", "2", "3+", "4+"] * 50
+        ),
+        GDRegressor(),
+    )
     learn = {
         "memory": lambda: model.fit(X, y),
         "blocks": lambda: model.fit_blocks(lambda: ((X[i : i + 10], y[i : i + 10]) for i in range(0, 200, 10))),
@@ -235,6 +241,7 @@ BAD_TABLES = {
     "'size' has the Arrow format '\\+l'": lambda X: Stream(pa.table(X.assign(size=[[1]] * len(X)))),
     "not valid Unicode": lambda X: X.assign(town=pd.Series(["\ud800"] * len(X), dtype=object)),
     "list of dicts, but has a list at row 1": lambda X: [{}, []],
+    "X is a dict": lambda X: X.to_dict("list"),
     "not of a table's rows": lambda X: pa.chunked_array([[1.0]]),
 }
 

@@ -16,7 +16,7 @@ from sklearn.model_selection import cross_val_score
 from tables import FORMS, houses, named, one_hot, records, towns
 
 import gdrs
-from gdrs import GDClassifier, GDRegressor
+from gdrs import GDClassifier, GDRegressor, _matching, _schema
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -255,3 +255,11 @@ def test_an_empty_table_is_predicted():
     for form in ("pandas", "objects", "categorical", "polars", "polars categorical", "arrow", "stream"):
         assert model.predict(FORMS[form](X[:0])).shape == (0,)
     assert model.predict(records(X[:0])).shape == (0,)
+
+
+def test_what_travels_between_dask_workers_can_be_pickled():
+    (X, y), options = houses(), _matching.Options(learns_gaps=True)
+    findings = pickle.loads(pickle.dumps(_schema.Findings.of(_schema.first_table(X, options), None, 1)))
+    encoder = pickle.loads(pickle.dumps(_schema.Surveyor("named", options, [findings]).finish()))
+    x = pickle.loads(pickle.dumps(encoder.read(X)))
+    assert_optimal(GDRegressor().fit(x, y), one_hot(X).to_numpy(), y)

@@ -8,8 +8,8 @@ from gdrs._table import quoted
 
 # With fewer rows than this, a real category may well differ in each.
 FEWEST_IDS = 20
-# Of the rows, or of the levels. The rest may be typing errors, or marks of a gap such as "?".
-_NEARLY_ALL = 0.9
+# The share of the rows, or of the levels, that may be typing errors or marks of a gap such as "?".
+_STRAYS = 0.1
 # Levels that are looked at. A column with more is judged by an even sample of them.
 _SAMPLE = 200
 
@@ -18,7 +18,9 @@ _NUMERAL = re.compile(rf"[-+(]?[$€£¥]? ?[-+]?{_DIGITS}\.? ?[%$€£¥]?\)?",
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = "|".join(
     [
-        r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}",
+        r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}",
+        # With a short year, dots must not make a date of a version such as 1.2.10.
+        r"\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d",
         r"(19|20)\d\d[-/](0\d|1[0-2])",
         rf"\d\d?[- ]{_MONTH}[- ]\d{{2,4}}",
         rf"{_MONTH} \d\d?,? \d{{4}}",
@@ -43,17 +45,17 @@ def check(schema: _core.Schema, rows_with_text: Mapping[str, int], rows: int) ->
 
 def _cause(schema: _core.Schema, name: str, filled: int, rows: int) -> str | None:
     count, sample = schema.sample(name, _SAMPLE)
-    written = [(level, weight) for level, weight in sample if level]
+    written = {level: weight for level, weight in sample if level}
     for pattern, what, cure in ((_NUMERAL, "numerals", "numbers"), (_MOMENT, "dates or times", "dates or times")):
-        matches = [(level, weight) for level, weight in written if len(level) <= _LONGEST and pattern.fullmatch(level)]
-        if matches and (
-            len(matches) >= _NEARLY_ALL * len(written) or _weight(matches) >= _NEARLY_ALL * _weight(written)
-        ):
-            return f"is nearly all {what} as text, such as {quoted(matches[0][0])}: convert it to {cure}"
+        others = [level for level in written if len(level) > _LONGEST or not pattern.fullmatch(level)]
+        if written and min(len(others) / len(written), _share(others, written)) <= _STRAYS:
+            example = next(level for level in written if level not in others)
+            stray = f", though not {quoted(others[0])}" if others else ""
+            return f"is nearly all {what} as text, such as {quoted(example)}{stray}: convert it to {cure}"
     if count == filled >= max(FEWEST_IDS, rows / 2):
         return "differs in every row, like an id: drop it"
     return None
 
 
-def _weight(levels: list[tuple[str, float]]) -> float:
-    return sum(weight for _, weight in levels)
+def _share(levels: list[str], weights: dict[str, float]) -> float:
+    return sum(weights[level] for level in levels) / sum(weights.values())

@@ -99,6 +99,11 @@ def _values(chunk: _core.ArrowArray) -> Array:
     if form[:2] in _MOMENTS:
         ticks = buffer.view("i4" if form in ("tdD", "tts", "ttm") else "i8")[chunk.offset :]
         return np.asarray(ticks * _DAY if form == "tdD" else ticks / _TICKS[form[2]])
+    if form == "tin":
+        spans = buffer.view([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])[chunk.offset :]
+        if spans["months"][slice(None) if (is_null := _nulls([chunk])) is None else ~is_null].any():
+            raise ValueError("holds intervals with months, which have no fixed length: convert them to days")
+        return np.asarray(spans["days"] * _DAY + spans["nanoseconds"] / _TICKS["n"])
     if form.startswith("d:"):
         _, scale, bits = [*map(int, form[2:].split(",")), 128][:3]
         words = buffer.view("i4" if bits == 32 else "i8").reshape(-1, max(1, bits // 64))[chunk.offset :]

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gdrs import _core, _indexes, _partitions, _rows, _schema
+from gdrs import _core, _indexes, _partitions, _rows, _schema, _sparse
 from gdrs._dask_graphs import is_frame
 from gdrs._dask_graphs import is_lazy as is_lazy
 from gdrs._matching import Options
@@ -31,6 +31,7 @@ def _whole_rows(X: Any) -> Any:
 
 
 def _no_rows(X: Any) -> Any:
+    """An empty partition, with all the columns."""
     return X._meta if is_frame(X) else np.zeros((0, X.shape[1]))
 
 
@@ -52,7 +53,9 @@ class OnWorkers:
         self.xs, self.ys, self.weights, self.first_rows = _partitions.cut_alike(X, y, sample_weight)
         if any(is_frame(values) or _rows.is_pandas(values) for values in (X, y, sample_weight)):
             self._check_labels(_rows.column_labels(X))
-        if not _schema.is_matrix(X._meta, options):
+        if _sparse.is_sparse(X._meta):
+            _schema.check_sparse(options)
+        elif _schema.as_it_stands(_no_rows(X), options) is None:
             self._encode_tables(_schema.first_table(_no_rows(X), options).origin, options._replace(threads=1))
 
     def _encode_tables(self, origin: str, options: Options) -> None:

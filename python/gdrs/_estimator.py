@@ -23,6 +23,7 @@ from gdrs._table import Table
 
 # What `_core.Model.predict` can return.
 MARGINS, CLASS, PROBABILITIES, LOG_PROBABILITIES = range(4)
+_USUAL = Options()
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -101,7 +102,8 @@ class Estimator(SklearnProtocol, FittedAttributes):
         return _params.check(self._own_params())
 
     def _options(self, fitted: Fitted | None = None) -> Options:
-        options = Options.of(self.categorical, self.missing, _params.threads(self.n_jobs))
+        is_usual = self.categorical is None and self.n_jobs is None and self.missing == "error"
+        options = _USUAL if is_usual else Options.of(self.categorical, self.missing, _params.threads(self.n_jobs))
         return options._replace(markers=fitted.markers) if fitted and fitted.markers else options
 
     def _start_blank(self, columns: int, classes: Array | None) -> None:

@@ -48,17 +48,6 @@ def is_table(X: Any) -> bool:
     return is_stream or hasattr(kind, "columns") or is_records(X)
 
 
-def holds_only_numbers(X: Any) -> bool:
-    """Whether `_rows.matrix` can take a table as it is."""
-    if _rows.is_pandas(X):
-        return all(dtype.kind in "fiub" and dtype.name != "category" for dtype in set(X.dtypes))
-    return _is_polars(X) and all(dtype.is_float() for dtype in set(X.dtypes))
-
-
-def _is_polars(X: Any) -> bool:
-    return hasattr(type(X), "get_columns")
-
-
 def frame(X: Any) -> Frame:
     """For anything but records."""
     if isinstance(X, Table):
@@ -67,7 +56,7 @@ def frame(X: Any) -> Frame:
         return _of_rows(X)
     if _rows.is_pandas(X):
         return Frame(X.columns.tolist(), len(X), lambda: (column for _, column in X.items()), _of_pandas)
-    if _is_polars(X):
+    if _rows.is_polars(X):
         return Frame(X.columns, len(X), X.get_columns, _of_polars)
     if not hasattr(type(X), "__arrow_c_stream__"):
         raise TypeError(f"X is a {type(X).__name__}, whose rows are not in memory: collect it first")

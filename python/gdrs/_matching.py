@@ -72,8 +72,8 @@ def read(X: Any, schema: _core.Schema, options: Options, *, learning: bool) -> T
         X = _rows.two_dimensional(X, max(schema.width, 1))
         if not _is_raw(X, schema, options):
             return _in_model_order(_rows.matrix(X), schema)
-    elif _is_own_matrix(X, schema, options):
-        return _rows.matrix(X)
+    elif _is_named_like_coef(X, schema, options) and (x := _rows.of_numeric_frame(X)) is not None:
+        return _in_model_order(x, schema)
     return table(X, schema, options, learning=learning)
 
 
@@ -97,10 +97,13 @@ def as_kinds(table: Table, schema: _core.Schema) -> Table:
     return table._replace(columns=[_as_kind(column, name, schema.kind(name)) for name, column in pairs])
 
 
-def _is_own_matrix(X: Any, schema: _core.Schema, options: Options) -> bool:
-    if options.learns_gaps or _marked_numbers(options.markers) or not schema.is_plain:
+def _is_named_like_coef(X: Any, schema: _core.Schema, options: Options) -> bool:
+    """Whether a frame's columns are the model's own: plain numbers with no gaps to fill, or already encoded."""
+    if not (_rows.is_pandas(X) or _rows.is_polars(X)) or X.shape[1:] != (schema.width,):
         return False
-    return _frames.holds_only_numbers(X) and list(map(str, _rows.column_labels(X) or [])) == schema.names()
+    if schema.width == len(schema) and (options.learns_gaps or _marked_numbers(options.markers) or not schema.is_plain):
+        return False
+    return list(map(str, _rows.column_labels(X) or [])) == schema.coef_names()
 
 
 def _is_raw(array: Array, schema: _core.Schema, options: Options) -> bool:
@@ -125,8 +128,8 @@ def _in_model_order(x: Matrix, schema: _core.Schema) -> Matrix:
         # A stray index stays one.
         is_inside = (x.indices >= 0) & (x.indices < len(order))
         return x._replace(indices=np.where(is_inside, order.take(x.indices, mode="clip").astype(np.int32), -1))
-    assert isinstance(x, np.ndarray)
-    return Columns(list(np.ascontiguousarray(x.T[np.argsort(order)])), (x.shape[0], x.shape[1]))
+    columns = x.arrays if isinstance(x, Columns) else np.ascontiguousarray(np.asarray(x).T)
+    return Columns([columns[place] for place in np.argsort(order)], (x.shape[0], x.shape[1]))
 
 
 def _read_frame(frame: Frame, schema: _core.Schema, request: Request) -> Table:

@@ -5,6 +5,7 @@ left for the core, which meets them during its first pass.
 """
 
 import sys
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,17 +48,15 @@ Rows = tuple[Matrix, Floats, Floats | None]
 
 
 def matrix(X: Any, columns_if_empty: int | None = None) -> Matrix:
-    """For numbers alone: an array, a sparse matrix, or a frame that `_frames.holds_only_numbers`."""
+    """For numbers alone: an array, a list of rows or a sparse matrix."""
     if isinstance(X, Csr | Columns | Coded):
         return X
     if _sparse.is_sparse(X):
         _check_dimensions(X.shape)
         check_width(X.shape)
         return _readable_csr(_sparse.of_array(X))
-    if _is_frame(X):
-        x = _frame(X)
-    elif _sparse.is_sparse(first_row(X)):
-        x = _readable_csr(_sparse.of_rows(X))
+    if _sparse.is_sparse(first_row(X)):
+        x: Matrix = _readable_csr(_sparse.of_rows(X))
     else:
         x = readable(_numbers(two_dimensional(X, columns_if_empty), "X"))
     check_width(x.shape)
@@ -84,6 +83,10 @@ def _is_frame(X: Any) -> bool:
 
 def is_pandas(values: Any) -> bool:
     return hasattr(type(values), "iat")
+
+
+def is_polars(frame: Any) -> bool:
+    return hasattr(type(frame), "get_columns")
 
 
 def first_row(X: Any) -> Any:
@@ -174,6 +177,8 @@ def _one_for_each_row(array: Array, name: str, rows: int) -> Array:
 
 
 def two_dimensional(X: Any, columns_if_empty: int | None = None) -> Array:
+    if isinstance(X, Mapping):
+        raise TypeError("X is a dict: pass a frame or a list of dicts, or for one record call predict_one or learn_one")
     array = plain(X, "X")
     if array.shape == (0,):
         array = array.reshape(0, columns_if_empty or 1)
@@ -264,10 +269,17 @@ def _numbers(
     raise TypeError(f"{name} must hold numbers, but has dtype {array.dtype}")
 
 
-def _frame(frame: Any) -> Matrix:
-    shape, dtypes = (int(frame.shape[0]), int(frame.shape[1])), set(frame.dtypes)
+def of_numeric_frame(frame: Any) -> Matrix | None:
+    """None unless it is a pandas frame of numbers or a polars frame of floats, which need no table in between."""
+    if not (is_pandas(frame) or is_polars(frame)):
+        return None
+    dtypes = set(frame.dtypes)
+    if not all(dtype.is_float() if is_polars(frame) else dtype.kind in _NUMERIC for dtype in dtypes):
+        return None
+    shape = int(frame.shape[0]), int(frame.shape[1])
+    check_width(shape)
     is_small = shape[0] < _TALL or shape[0] * shape[1] < _LARGE
-    if not is_pandas(frame):
+    if is_polars(frame):
         return readable(frame.to_numpy()) if is_small else Columns([readable(each.to_numpy()) for each in frame], shape)
     are_plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)
     if are_plain and (is_small or (len(dtypes) == 1 and _is_one_array(frame))):

@@ -13,25 +13,35 @@ from gdrs._rows import Coded, Columns, Csr, Floats, Matrix
 from gdrs._table import Codes, Numbers, Request, Table, quoted
 
 
-def is_matrix(X: Any, options: Options) -> bool:
-    """Whether the first rows are a model's columns as they stand."""
+def as_it_stands(X: Any, options: Options) -> Matrix | None:
+    """The first rows, if their columns are the model's."""
     if _frames.is_table(X):
-        return options.are_usual and _frames.holds_only_numbers(X)
+        return _rows.of_numeric_frame(X) if options.are_usual else None
+    if _rows.column_labels(X) is not None:
+        return None
     if options.are_usual or (isinstance(X, list) and not X):
-        return True
-    if options.categorical and _matching.is_sparse(X):
+        return _rows.matrix(X)
+    if not _matching.is_sparse(X):
+        return None
+    check_sparse(options)
+    return _rows.matrix(X)
+
+
+def check_sparse(options: Options) -> None:
+    if options.categorical:
         raise TypeError("categorical needs a table or a dense array, but X is sparse")
-    return _matching.is_sparse(X)
 
 
 def first(X: Any, options: Options) -> Table | Matrix:
-    return _rows.matrix(X) if is_matrix(X, options) else first_table(X, options)
+    x = as_it_stands(X, options)
+    return first_table(X, options) if x is None else x
 
 
 def by_position(X: Any, width: int = 1) -> Matrix:
     """For a model with no schema, which began with an array."""
-    if not _frames.is_table(X) or _frames.holds_only_numbers(X):
-        return _rows.matrix(X, width)
+    x = _rows.of_numeric_frame(X) if _frames.is_table(X) else _rows.matrix(X, width)
+    if x is not None:
+        return x
     if _frames.is_records(X):
         raise ValueError("X has dicts, but the model's columns have no names: set feature_names_in_, or pass arrays")
     table = _frames.frame(X).read(Request())

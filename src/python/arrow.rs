@@ -90,7 +90,7 @@ fn item_bits(format: &str) -> Option<usize> {
         "s" | "S" | "e" => 16,
         "i" | "I" | "f" | "u" | "tdD" | "tts" | "ttm" => 32,
         "l" | "L" | "g" | "U" | "tdm" | "ttu" | "ttn" => 64,
-        "vu" => 128,
+        "vu" | "tin" => 128,
         _ if format.starts_with("ts") || format.starts_with("tD") => 64,
         _ => format.strip_prefix("d:")?.split(',').nth(2).map_or(Some(128), |bits| bits.parse().ok())?,
     })
