@@ -132,7 +132,7 @@ def logistic(title: str, X: pd.DataFrame, y: Array) -> None:
 
 def records() -> None:
     X, y = flights()
-    rows, targets = X[:20_000].to_dict("records"), y[:20_000].tolist()
+    rows, targets = X.to_dict("records"), y.tolist()
 
     def river() -> Any:
         categories = compose.Select(*categories_of(X)) | preprocessing.OneHotEncoder(drop_zeros=True)

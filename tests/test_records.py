@@ -188,6 +188,14 @@ def test_words_as_keys(no_tables):
     assert model.predict_proba_one({"lunch": 1})["ham"] > 0.8
 
 
+def test_a_model_of_empty_records_has_only_an_intercept(tmp_path):
+    model = GDRegressor().partial_fit([{}, {}], [2, 4])
+    model.save(tmp_path / "m.gdrs")
+    for copy in (model, gdrs.load(tmp_path / "m.gdrs")):
+        assert (copy.coef_.shape, copy.predict_one({"new": 1})) == ((0,), pytest.approx(3))
+        assert copy.predict([{}]) == pytest.approx([3])
+
+
 def test_the_classifier_checks_its_classes_and_weighs_them():
     with pytest.raises(ValueError, match="classes must be passed"):
         GDClassifier().learn_one({"a": 1}, 0)

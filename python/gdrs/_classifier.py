@@ -70,7 +70,7 @@ class GDClassifier(Estimator):
 
     def predict_one(self, record: Any) -> Any:
         """The likeliest class of one record, such as a dict."""
-        return self._learned().labels[int(self._apply_one(record, CLASS)[0])]
+        return self._learned().labels[int(self._apply_one(record, CLASS))]
 
     def predict_proba_one(self, record: Any) -> dict[Any, float]:
         """The probability of each class, for one record."""

@@ -167,30 +167,38 @@ class Estimator(SklearnProtocol, FittedAttributes):
             raise ValueError(f"classes={encoding.classes} is not the same as the model's, {fitted.classes}")
         settings, options = self._current_stream(fitted).settings, self._options(fitted)
         block = Block.read(X, y, sample_weight, read_x=lambda X: self._later(fitted, X, options, learning=True))
+        if not self._learn_block(fitted.model, block, encoding, settings, options):
+            raise self._wrong_width(fitted, block.x)
+
+    @staticmethod
+    def _learn_block(
+        model: _core.Model, block: Block, encoding: Encoding, settings: _core.Settings, options: Options
+    ) -> bool:
+        """False for a matrix of the wrong width."""
         rows = encoding.apply(block)
         if isinstance(block.x, Table):
-            survey = _schema.survey_later(block.x, block.weights, fitted.model, options)
-            _core.learn_table(fitted.model, rows, survey, options.learns_gaps, settings)
-            return
+            survey = _schema.survey_for_stream(block.x, block.weights, model, options)
+            _core.learn_table(model, rows, survey, options.learns_gaps, settings)
+            return True
         try:
-            if not fitted.model.learn(*rows, settings):
-                raise self._wrong_width(fitted, block.x)
+            return model.learn(*rows, settings)
         except ValueError as error:
-            _schema.name_the_column(error, fitted.model.schema)
+            _schema.name_the_column(error, model.schema)
             raise
 
     def _begin_stream(self, X: Any, y: Any, sample_weight: Any, encoding: Encoding) -> bool:
         """False if another thread's first call has come in between, so that these rows must join its model."""
-        block, schema = Block.first(X, y, sample_weight, self._options())
         settings = self._stream(None, None if encoding.classes is None else len(encoding.classes)).settings
-        model = _core.Model(block.x.shape[1], settings)
-        try:
-            model.learn(*encoding.apply(block), settings)
-        except ValueError as error:
-            _schema.name_the_column(error, schema)
-            raise
-        if schema is not None:
-            model.set_schema(schema)
+        options = self._options()
+        block = Block.read(X, y, sample_weight, read_x=lambda X: _schema.first(X, options))
+        if isinstance(block.x, Table):
+            model = _core.Model(0, settings)
+            model.set_schema(_schema.blank(block.x.origin))
+        else:
+            model = _core.Model(block.x.shape[1], settings)
+            if (schema := _schema.of_matrix(X)) is not None:
+                model.set_schema(schema)
+        self._learn_block(model, block, encoding, settings, options)
         first = Fitted(model, bool(self.fit_intercept), encoding.classes)
         return model.rows_seen == 0 or vars(self).setdefault("_fitted", first) is first
 
@@ -218,7 +226,7 @@ class Estimator(SklearnProtocol, FittedAttributes):
             return _schema.by_position(X, fitted.model.columns)
         return _matching.read(X, schema, options, learning=learning)
 
-    def _wrong_width(self, fitted: Fitted, x: Matrix) -> ValueError:
+    def _wrong_width(self, fitted: Fitted, x: Matrix | Table) -> ValueError:
         features, columns = self.n_features_in_, fitted.model.columns
         encoded = "" if features == columns else f", or {columns} columns that are encoded like coef_"
         return ValueError(
@@ -246,10 +254,11 @@ class Estimator(SklearnProtocol, FittedAttributes):
             raise self._wrong_width(fitted, x)
         return result
 
-    def _apply_one(self, record: Any, output: int) -> list[float]:
+    def _apply_one(self, record: Any, output: int) -> Any:
+        """A float, or a list if the output has several values."""
         fitted = self._fitted or self._learned()
         result = _core.predict_record(fitted.model, record, self.missing == "learn", fitted.markers, output)
-        return self._apply(fitted, [record], output).tolist() if result is None else result
+        return np.squeeze(self._apply(fitted, [record], output)).tolist() if result is None else result
 
     def _for_scoring(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Floats]:
         """The predictions, the targets, and weights that add up to one."""

@@ -134,7 +134,7 @@ def _checked_arrays(body: bytes, lengths: dict[str, int]) -> dict[str, Floats]:
 def _most_bytes(model: dict[str, Any]) -> int:
     """More than any model of this shape holds, with room for the loss curve of a hundred million epochs."""
     columns, outputs = model["columns"], len(model["classes"]["labels"]) if model["classes"] else 1
-    if not 0 < columns <= MOST_COLUMNS:
+    if not 0 <= columns <= MOST_COLUMNS:
         raise ValueError(f"it has {columns:,} columns, and the limit is {MOST_COLUMNS:,}")
     return int(8 * (40 * outputs * (columns + 1) + 6 * (1 << 24) + 10**8))
 

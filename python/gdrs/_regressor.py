@@ -83,7 +83,8 @@ class GDRegressor(Estimator):
 
     def predict_one(self, record: Any) -> float:
         """`h(x)` for one record, such as a dict."""
-        return self._apply_one(record, MARGINS)[0]
+        margin: float = self._apply_one(record, MARGINS)
+        return margin
 
     def predict(self, X: Any) -> Any:
         """`h(x)` for each row, as a float64 array. A Dask collection gives a lazy one."""

@@ -49,6 +49,10 @@ def by_position(X: Any, width: int = 1) -> Matrix:
     return Encoder(schema).encode(_matching.as_kinds(table, schema))
 
 
+def blank(origin: str) -> _core.Schema:
+    return _core.Schema.of_numbers([], None, origin)
+
+
 def of_matrix(X: Any) -> _core.Schema | None:
     """An array has no schema, and a frame of numbers only its names."""
     labels = _rows.column_labels(X)
@@ -157,7 +161,7 @@ class Surveyor:
     """Adds up the findings of the parts, in order."""
 
     def __init__(self, origin: str, options: Options, findings: Iterable[Findings] = ()) -> None:
-        self.schema = _core.Schema({"origin": origin, "weight": 0.0, "features": []})
+        self.schema = blank(origin)
         self.options, self.rows, self.has_bad_number = options, 0, False
         self.rows_with_level: Counter[str] = Counter()
         self.text_columns: dict[str, None] = {}
@@ -193,10 +197,12 @@ def of_table(table: Table, weights: Floats | None, options: Options) -> Encoder:
     return Surveyor(table.origin, options, [Findings.of(table, weights, options.threads)]).finish()
 
 
-def survey_later(table: Table, weights: Floats | None, model: _core.Model, options: Options) -> _core.Survey:
-    """For a stream. Text in a column that is new to it is judged like that of the first rows."""
+def survey_for_stream(table: Table, weights: Floats | None, model: _core.Model, options: Options) -> _core.Survey:
+    """Text is judged when its column is new to the model."""
     schema = model.schema
     assert schema is not None
+    if len(schema) == 0:
+        _matching.check_distinct(table.names)
     new = {name: column for name, column in _text_columns(table).items() if not schema.kind(name)}
     if new:
         findings = Findings.of(Table(list(new), list(new.values()), table.rows), weights, options.threads)

@@ -36,19 +36,6 @@ class Block(NamedTuple):
         _indexes.check(X, y, sample_weight)
         return block
 
-    @classmethod
-    def first(cls, X: Any, y: Any, sample_weight: Any, options: Options) -> tuple["Block", _core.Schema | None]:
-        """All the rows that decide a model's schema, as a matrix, and that schema."""
-        if sample_weight is None and type(X) is np.ndarray and options.are_usual and _core.is_block(X, y):
-            return cls(X, y, None), None
-        block = cls.read(X, y, sample_weight, read_x=lambda X: _schema.first(X, options))
-        if not isinstance(block.x, Table):
-            return block, _schema.of_matrix(X)
-        if not (block.x.rows if block.weights is None else block.weights.any()):
-            return block._replace(x=np.zeros((block.x.rows, 1))), None
-        encoder = _schema.of_table(block.x, block.weights, options)
-        return block._replace(x=encoder.encode(block.x)), encoder.schema
-
     def summary(self, with_classes: bool) -> Summary:
         weights = None if self.weights is None else _rows.finite(self.weights, "sample_weight", signed=False)
         counted_rows = len(self.y) if weights is None else int(np.count_nonzero(weights))
@@ -106,10 +93,20 @@ def later_rows(summaries: list[Summary]) -> list[int]:
 
 class InMemory:
     def __init__(self, X: Any, y: Any, sample_weight: Any, options: Options) -> None:
-        self.block, self.schema = Block.first(X, y, sample_weight, options)
-        self.columns: int | None = self.block.x.shape[1]
-        if len(self.block.y) == 0:
+        self.schema: _core.Schema | None = None
+        if sample_weight is None and type(X) is np.ndarray and options.are_usual and _core.is_block(X, y):
+            block = Block(X, y, None)
+        else:
+            block = Block.read(X, y, sample_weight, read_x=lambda X: _schema.first(X, options))
+        if len(block.y) == 0:
             raise ValueError("X has 0 rows, and a fit needs at least 1")
+        if isinstance(block.x, Table):
+            encoder = _schema.of_table(block.x, block.weights, options)
+            block, self.schema = block._replace(x=encoder.encode(block.x)), encoder.schema
+        elif block.x is not X:
+            self.schema = _schema.of_matrix(X)
+        self.block = block
+        self.columns: int | None = block.x.shape[1]
 
     def summaries(self, with_classes: bool) -> list[Summary]:
         return [self.block.summary(with_classes)]

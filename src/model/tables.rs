@@ -8,7 +8,7 @@ use crate::base::parallel::Team;
 use crate::base::theta::Theta;
 use crate::data::Block;
 use crate::settings::Settings;
-use crate::table::{Gaps, Schema, Survey, Table};
+use crate::table::{Cell, Gaps, Origin, Schema, Survey, Table};
 
 impl Model {
     pub fn schema(&self) -> Result<&Schema> {
@@ -50,13 +50,53 @@ impl Model {
             if survey.has_bad_number() {
                 schema.check(table, gaps)?;
             }
+            if schema.width() == 0 {
+                return model.learn_targets(y, weights, settings);
+            }
             let encoded = schema.encode(table, if survey.has_bad_number() { gaps } else { Gaps::Refuse })?;
             model.learn_wider(&Block::new(&encoded.matrix()?, y, weights)?, starts, settings, team)
         })
     }
 
+    /// False, with nothing learned, if the schema declines the record.
+    pub fn learn_record(
+        &mut self,
+        pairs: &[(&str, Option<Cell>)],
+        gaps: Gaps,
+        (y, weight): (f64, f64),
+        settings: &Settings,
+    ) -> Result<bool> {
+        let Some(schema) = &self.schema else { return Ok(false) };
+        let Some(record) = schema.read(pairs, gaps, schema.origin == Origin::Records) else { return Ok(false) };
+        let row = |schema: &Schema| schema.row(&record).expect("each of its levels has a column");
+        if let Some(survey) = schema.survey_if_new(&record, weight) {
+            self.growing_by(&survey, |model, schema, starts| {
+                model.learn_row(&row(schema), y, weight, starts, settings)
+            })?;
+        } else {
+            self.learn_row(&row(schema), y, weight, &[], settings)?;
+            self.schema.iter_mut().for_each(|schema| Arc::make_mut(schema).count(&record, weight));
+        }
+        Ok(true)
+    }
+
+    /// Records with no key yet teach only the intercept. No matrix is that narrow, so they go one by one.
+    fn learn_targets(&mut self, y: &[f64], weights: Option<&[f64]>, settings: &Settings) -> Result<()> {
+        let mut copy = self.clone();
+        for (row, &value) in y.iter().enumerate() {
+            let weight = weights.map_or(1.0, |weights| weights[row]);
+            if !value.is_finite() {
+                return Err(Error::BadCell { array: "y", row, column: None, value });
+            } else if weight > 0.0 {
+                copy.learn_row(&[], value, weight, &[], settings)?;
+            }
+        }
+        *self = copy;
+        Ok(())
+    }
+
     /// `learn` gets the grown schema, and the coefficients at which its new columns start. If it fails, nothing grows.
-    pub fn growing_by(
+    fn growing_by(
         &mut self,
         survey: &Survey,
         learn: impl FnOnce(&mut Self, &Schema, &[f64]) -> Result<()>,

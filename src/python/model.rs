@@ -112,12 +112,13 @@ impl Model {
         &self,
         py: Python,
         read: impl FnOnce(&model::Model) -> Option<T>,
-        columns: impl FnOnce(&T) -> Option<Vec<u32>>,
+        columns: impl FnOnce(&model::Model, &T) -> Option<Vec<u32>>,
     ) -> PyResult<Option<(Arc<model::Model>, T)>> {
         let mut current = self.lock(py);
         let Some(found) = read(&current.model) else { return Ok(None) };
         if current.lent.is_some() {
-            current.take_edits(py, columns(&found).as_deref())?;
+            let columns = columns(&current.model, &found);
+            current.take_edits(py, columns.as_deref())?;
         }
         Ok(Some((current.model.clone(), found)))
     }

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyFrozenSet, PyMapping, PyString};
+use pyo3::types::{PyDict, PyFloat, PyFrozenSet, PyMapping, PyString};
+use pyo3::{IntoPyObjectExt, intern};
 
 use super::attached;
 use super::cells::cell;
@@ -12,33 +12,43 @@ use super::model::{Model, OUTPUTS};
 use super::schema::gaps;
 use super::settings::Settings;
 use crate::base::parallel::Team;
+use crate::base::theta::Theta;
 use crate::data::Matrix;
 
-use crate::model::{Effort, predict};
-use crate::table::{Cell, Kind, Origin, spell};
+use crate::model::{self, Effort, Output, predict};
+use crate::table::{Cell, Kind, Record, spell};
 
-type Items<'py> = Vec<(Bound<'py, PyString>, Bound<'py, PyAny>)>;
+type Items<'py> = Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>;
 type Pairs<'a> = Vec<(&'a str, Option<Cell<'a>>)>;
 
 /// The keys as text, with their values. Reading a value can run Python code, which must not find the dict in use.
 fn items<'py>(record: &Bound<'py, PyAny>) -> PyResult<Option<Items<'py>>> {
-    let items: Vec<(Bound<PyAny>, Bound<PyAny>)> = match (record.cast_exact::<PyDict>(), record.cast::<PyMapping>()) {
-        (Ok(record), _) => record.iter().collect(),
+    let items: Items = if let Ok(record) = record.cast_exact::<PyDict>() {
+        record.iter().collect()
+    } else if let Ok(record) = record.cast::<PyMapping>()
         // One of SciPy's sparse formats is a mapping too.
-        (_, Ok(record)) if !record.hasattr(intern!(record.py(), "tocsr"))? => record.items()?.extract()?,
-        _ => return Ok(None),
+        && !record.hasattr(intern!(record.py(), "tocsr"))?
+    {
+        record.items()?.extract()?
+    } else {
+        return Ok(None);
     };
-    let are_texts = items.iter().all(|(key, _)| key.is_exact_instance_of::<PyString>());
-    let items: Items = items.into_iter().map(|(key, value)| Ok((key.str()?, value))).collect::<PyResult<_>>()?;
-    let names = || items.iter().map(|(key, _)| key.to_str().ok()).collect::<HashSet<_>>();
-    Ok((are_texts || names().len() == items.len()).then_some(items))
+    if items.iter().all(|(key, _)| key.is_exact_instance_of::<PyString>()) {
+        return Ok(Some(items));
+    }
+    let items: Items =
+        items.into_iter().map(|(key, value)| Ok((key.str()?.into_any(), value))).collect::<PyResult<_>>()?;
+    let names: HashSet<Option<&str>> = items.iter().map(|(key, _)| key.extract().ok()).collect();
+    Ok((names.len() == items.len()).then_some(items))
 }
 
 /// A value is left out, as unusable, if it is among the `markers` of a gap.
 fn pairs<'a>(items: &'a Items, markers: &Bound<PyFrozenSet>) -> PyResult<Option<Pairs<'a>>> {
     let (mut pairs, has_markers) = (Vec::with_capacity(items.len()), !markers.is_empty());
     for (key, value) in items {
-        let (Ok(name), Ok(cell)) = (key.to_str(), cell(value, false)) else { return Ok(None) };
+        let (Ok(name), Ok(cell)) = (key.cast_exact::<PyString>()?.to_str(), cell(value, false)) else {
+            return Ok(None);
+        };
         let is_marker = match &cell {
             Some(Cell::Text(text)) if has_markers => markers.contains(spell(text))?,
             Some(Cell::Narrow(_)) => has_markers,
@@ -50,29 +60,33 @@ fn pairs<'a>(items: &'a Items, markers: &Bound<PyFrozenSet>) -> PyResult<Option<
     Ok(Some(pairs))
 }
 
-/// The model's output for the record.
+/// The model's output for the record: a float, or a list if it has several values.
 #[pyfunction]
-pub fn predict_record(
+pub fn predict_record<'py>(
     model: &Model,
-    record: &Bound<PyAny>,
+    record: &Bound<'py, PyAny>,
     learns_gaps: bool,
     markers: &Bound<PyFrozenSet>,
     output: u8,
-) -> PyResult<Option<Vec<f64>>> {
+) -> PyResult<Option<Bound<'py, PyAny>>> {
     let Some(items) = items(record)? else { return Ok(None) };
     let Some(pairs) = pairs(&items, markers)? else { return Ok(None) };
-    let gather = |model: &crate::model::Model| {
-        let schema = model.schema.as_ref()?;
-        Some(schema.gather_record(&schema.read(&pairs, gaps(learns_gaps), false)?))
+    let read = |model: &model::Model| model.schema.as_ref()?.read(&pairs, gaps(learns_gaps), false);
+    let columns = |model: &model::Model, record: &Record| {
+        Some(model.schema.as_ref()?.row(record)?.into_iter().map(|(column, _)| column).collect())
     };
-    let Some((model, (values, gathered))) = model.snapshot_for(record.py(), gather, |(_, gathered)| gathered.used())?
-    else {
-        return Ok(None);
-    };
-    let (theta, output) = (gathered.theta(model.schema()?, model.theta()), OUTPUTS[usize::from(output & 3)]);
-    let mut out = vec![0.0; output.width(theta.outputs())];
-    attached(|team| predict(&Matrix::row_major(&values, values.len())?, &theta, output, &mut out, team))?;
-    Ok(Some(out))
+    let (py, output) = (record.py(), OUTPUTS[usize::from(output & 3)]);
+    let Some((model, record)) = model.snapshot_for(py, read, columns)? else { return Ok(None) };
+    let (schema, theta) = (model.schema()?, model.theta());
+    let margin = |k| Some(schema.margin(&record, theta, k)).filter(|margin| margin.is_finite());
+    if output == Output::Margins && theta.outputs() == 1 {
+        return Ok(margin(0).map(|margin| PyFloat::new(py, margin).into_any()));
+    }
+    let Some(margins) = (0..theta.outputs()).map(margin).collect::<Option<Vec<_>>>() else { return Ok(None) };
+    // A row of zeros has its intercepts for margins.
+    let (theta, mut out) = (Theta::new(&vec![0.0; margins.len()], &margins), vec![0.0; output.width(margins.len())]);
+    attached(|team| predict(&Matrix::row_major(&[0.0], 1)?, &theta, output, &mut out, team))?;
+    if let [only] = out[..] { only.into_bound_py_any(py) } else { out.into_bound_py_any(py) }.map(Some)
 }
 
 /// Whether it was learned. `label` is the target and the weight, and `reading` is `learns_gaps`, the markers and the
@@ -99,16 +113,8 @@ pub fn learn_record(
             *cell = Some(Cell::Text(level.into_owned().into()));
         }
     }
-    let learn = |model: &mut crate::model::Model, _: &Team| {
-        let Some(schema) = &model.schema else { return Ok(false) };
-        let Some(record) = schema.read(&pairs, gaps(learns_gaps), schema.origin == Origin::Records) else {
-            return Ok(false);
-        };
-        let survey = schema.survey_record(&record, weight);
-        let learned = model.growing_by(&survey, |model, schema, starts| {
-            model.learn_row(&schema.encode_record(&record), target, weight, starts, &settings.core)
-        });
-        learned.map(|()| true)
+    let learn = |model: &mut model::Model, _: &Team| {
+        model.learn_record(&pairs, gaps(learns_gaps), (target, weight), &settings.core)
     };
     model.update(record.py(), None, |_| Effort::InPlace, learn)
 }

@@ -139,7 +139,7 @@ impl Schema {
     /// The number of a category's levels, and about `most` of them, evenly spaced, with their weights.
     fn sample(&self, name: &str, most: usize) -> (usize, Vec<(&str, f64)>) {
         self.0.find(name, 0).map_or((0, vec![]), |place| {
-            let levels = self.0.features()[place].levels();
+            let levels = self.0.features()[place].weighted_levels();
             let count = levels.len();
             (count, levels.step_by(count.div_ceil(most.max(1)).max(1)).collect())
         })

@@ -22,19 +22,14 @@ pub(super) enum Slot {
 pub struct Gathered(Vec<Slot>);
 
 impl Gathered {
-    pub(super) fn number(&mut self, slot: Slot) -> u32 {
+    fn number(&mut self, slot: Slot) -> u32 {
         self.0.push(slot);
         self.0.len() as u32 - 1
     }
 
     /// A matrix cannot have no columns.
-    pub fn columns(&self) -> usize {
+    fn columns(&self) -> usize {
         self.0.len().max(1)
-    }
-
-    /// The model's columns, unless an average needs too many to list.
-    pub fn used(&self) -> Option<Vec<u32>> {
-        self.0.iter().map(|&slot| if let Slot::Column(column) = slot { Some(column) } else { None }).collect()
     }
 
     pub fn theta(&self, schema: &Schema, whole: &Theta) -> Theta {

@@ -45,7 +45,7 @@ impl Feature {
     }
 
     /// The levels but the null, with their weights.
-    pub fn levels(&self) -> impl ExactSizeIterator<Item = (&str, f64)> {
+    pub fn weighted_levels(&self) -> impl ExactSizeIterator<Item = (&str, f64)> {
         let levels = self.levels.as_deref();
         let weights = levels.map_or(&[][..], |levels| &levels.weights);
         weights
@@ -54,9 +54,17 @@ impl Feature {
             .map(move |(place, &weight)| (levels.map_or("", |levels| &levels.names[place]), weight))
     }
 
+    /// For a category.
+    pub(super) fn levels(&self) -> &Levels {
+        self.levels.as_ref().expect("a category has levels")
+    }
+
+    pub(super) fn position_of(&self, level: &str) -> Option<usize> {
+        self.levels.as_ref()?.names.get_index_of(level)
+    }
+
     pub(super) fn column_of(&self, level: &str) -> Option<u32> {
-        let levels = self.levels.as_ref()?;
-        levels.names.get_index_of(level).map(|place| levels.columns[place])
+        self.position_of(level).map(|position| self.levels().columns[position])
     }
 
     pub(super) fn gap_column(&self) -> Option<u32> {
@@ -136,7 +144,7 @@ impl Feature {
 
     /// Adds the weights of rows for which it has grown.
     pub(super) fn count(&mut self, found: &Findings) {
-        (self.mean, self.weight) = self.mean_with(found);
+        (self.mean, self.weight) = self.mean_with(found.mean, found.weight);
         if let Some(gap) = &mut self.gap {
             gap.weight += found.gap_weight;
         }
@@ -150,10 +158,10 @@ impl Feature {
         }
     }
 
-    /// The mean and the weight of the numbers, with those in `found`.
-    pub(super) fn mean_with(&self, found: &Findings) -> (f64, f64) {
-        let weight = self.weight + found.weight;
-        (if weight > 0.0 { self.mean + found.weight / weight * (found.mean - self.mean) } else { self.mean }, weight)
+    /// The mean and the weight of the numbers, with some more.
+    pub(super) fn mean_with(&self, mean: f64, weight: f64) -> (f64, f64) {
+        let total = self.weight + weight;
+        (if total > 0.0 { self.mean + weight / total * (mean - self.mean) } else { self.mean }, total)
     }
 
     pub(super) fn mismatch(&self, given: Kind) -> Error {

@@ -7,7 +7,8 @@ use std::borrow::Cow;
 
 use super::encode::Slot;
 use super::survey::Findings;
-use super::{Gaps, Gathered, Kind, Origin, Schema, Survey, iso_seconds, spell, spell_quantity};
+use super::{Feature, Gaps, Kind, Origin, Schema, Survey, iso_seconds, spell, spell_quantity};
+use crate::base::theta::Theta;
 
 /// A value as the user's program holds it.
 #[derive(Clone)]
@@ -69,7 +70,31 @@ struct Entry<'a> {
 enum Value<'a> {
     Gap,
     Quantity(Kind, f64),
-    Level(Cow<'a, str>),
+    /// Its position among the feature's levels.
+    Level(usize),
+    NewLevel(Cow<'a, str>),
+}
+
+impl<'a> Value<'a> {
+    /// `None` if the feature cannot take it.
+    fn of(cell: &'a Cell, feature: &Feature) -> Option<Self> {
+        let kind = feature.kind;
+        let quantity = match cell {
+            Cell::Gap => return Some(Self::Gap),
+            // Most text is already spelled as its level is.
+            Cell::Text(text) if feature.is_category() => {
+                return feature.position_of(text).map(Self::Level).or_else(|| Self::level(cell, feature));
+            }
+            _ if feature.is_category() => return Self::level(cell, feature),
+            Cell::Text(text) => (kind?, iso_seconds(kind?, text)?),
+            _ => cell.quantity()?,
+        };
+        (Some(quantity.0) == kind && quantity.1.is_finite()).then_some(Self::Quantity(quantity.0, quantity.1))
+    }
+
+    fn level(cell: &'a Cell, feature: &Feature) -> Option<Self> {
+        cell.level().map(|level| feature.position_of(&level).map_or(Self::NewLevel(level), Self::Level))
+    }
 }
 
 impl Schema {
@@ -78,29 +103,13 @@ impl Schema {
     pub fn read<'a>(&self, pairs: &'a [(&'a str, Option<Cell>)], gaps: Gaps, adds_keys: bool) -> Option<Record<'a>> {
         let (mut entries, mut next_place) = (Vec::with_capacity(pairs.len()), self.features.len());
         for (position, (name, cell)) in pairs.iter().enumerate() {
-            let known = self.find(name, position);
-            if known.is_none() && !adds_keys {
-                continue;
+            if let Some(place) = self.find(name, position) {
+                entries.push(Entry { place, new_name: None, value: Value::of(cell.as_ref()?, &self.features[place])? });
+            } else if adds_keys {
+                let (kind, value) = cell.as_ref()?.quantity().filter(|(_, value)| value.is_finite())?;
+                entries.push(Entry { place: next_place, new_name: Some(name), value: Value::Quantity(kind, value) });
+                next_place += 1;
             }
-            let (kind, cell) = (known.map(|place| self.features[place].kind), cell.as_ref()?);
-            let quantity = match (kind, cell) {
-                (Some(Some(kind)), Cell::Text(text)) => iso_seconds(kind, text).map(|seconds| (kind, seconds)),
-                _ => cell.quantity(),
-            };
-            let value = match (kind, quantity) {
-                (Some(_), _) if matches!(cell, Cell::Gap) => Value::Gap,
-                (Some(Some(Kind::Category)), _) => Value::Level(cell.level()?),
-                (_, Some((own, value))) if value.is_finite() && kind.is_none_or(|kind| kind == Some(own)) => {
-                    Value::Quantity(own, value)
-                }
-                _ => return None,
-            };
-            entries.push(Entry {
-                place: known.unwrap_or(next_place),
-                new_name: known.is_none().then_some(name),
-                value,
-            });
-            next_place += usize::from(known.is_none());
         }
         entries.sort_unstable_by_key(|entry| entry.place);
         if self.origin != Origin::Records && entries.len() < self.features.len() {
@@ -109,58 +118,75 @@ impl Schema {
             let entry = |place| present.next_if(|entry| entry.place == place).unwrap_or(gap(place));
             entries = (0..self.features.len()).map(entry).collect();
         }
-        let takes_gap = |place: usize| {
-            let feature = &self.features[place];
-            feature.is_category() || gaps == Gaps::Learn && self.fill(feature).is_some()
-        };
-        entries
-            .iter()
-            .all(|entry| !matches!(entry.value, Value::Gap) || takes_gap(entry.place))
-            .then_some(Record(entries))
+        let takes_gap =
+            |feature: &Feature| feature.is_category() || gaps == Gaps::Learn && self.fill(feature).is_some();
+        let is_usable = |entry: &Entry| !matches!(entry.value, Value::Gap) || takes_gap(&self.features[entry.place]);
+        entries.iter().all(is_usable).then_some(Record(entries))
     }
 
-    /// The record's values, and the coefficients that go with them.
-    pub fn gather_record(&self, record: &Record) -> (Vec<f64>, Gathered) {
-        let (mut values, mut gathered) = (Vec::with_capacity(record.0.len() + 1), Gathered::default());
-        self.for_each_term(record, |slot, value| {
-            gathered.number(slot);
-            values.push(value);
+    /// The record's margin for one output.
+    pub fn margin(&self, record: &Record, theta: &Theta, output: usize) -> f64 {
+        let (coef, mut sum) = (theta.coef(output), 0.0);
+        self.for_each_term(record, |slot, value| match slot {
+            Slot::Column(column) => sum += value * coef[column as usize],
+            Slot::Average(place) => sum += value * self.features[place].average(coef),
         });
-        values.resize(gathered.columns(), 0.0);
-        (values, gathered)
+        sum + theta.intercept(output)
     }
 
-    pub fn survey_record(&self, record: &Record, weight: f64) -> Survey {
-        let findings = |entry: &Entry| {
-            let name = entry.new_name.map_or_else(|| self.features[entry.place].name.clone(), Into::into);
-            let (kind, mean, levels) = match &entry.value {
-                Value::Gap => return Findings { name, gap_weight: weight, ..Findings::default() },
-                Value::Quantity(kind, value) => (*kind, *value, vec![]),
-                Value::Level(level) => (Kind::Category, 0.0, vec![(level.as_ref().into(), weight)]),
-            };
-            let weight = if levels.is_empty() { weight } else { 0.0 };
-            Findings { name, kind: Some(kind), mean, weight, levels, ..Findings::default() }
-        };
-        Survey { weight, columns: record.0.iter().map(findings).collect() }
-    }
-
-    /// The columns and values of a record by which the schema has grown.
-    pub fn encode_record(&self, record: &Record) -> Vec<(u32, f64)> {
-        let mut row = Vec::with_capacity(record.0.len() + 1);
+    /// The record's columns and values, unless it has a level with no column.
+    pub fn row(&self, record: &Record) -> Option<Vec<(u32, f64)>> {
+        let (mut row, mut is_whole) = (Vec::with_capacity(record.0.len() + 1), true);
         self.for_each_term(record, |slot, value| match slot {
             Slot::Column(column) => row.push((column, value)),
-            Slot::Average(_) => unreachable!("each of its levels has a column"),
+            Slot::Average(_) => is_whole = false,
         });
-        row
+        is_whole.then_some(row)
     }
 
+    /// What the schema has to grow by to learn the record, if anything.
+    pub fn survey_if_new(&self, record: &Record, weight: f64) -> Option<Survey> {
+        let is_new = |entry: &Entry| match entry.value {
+            Value::Gap => self.features[entry.place].gap.is_none(),
+            Value::NewLevel(_) => true,
+            _ => entry.new_name.is_some(),
+        };
+        let findings = |entry: &Entry| {
+            let name = entry.new_name.map_or_else(|| self.features[entry.place].name.clone(), Into::into);
+            let found = Findings { name, ..Findings::default() };
+            let level = match entry.value {
+                Value::Gap => return Findings { gap_weight: weight, ..found },
+                Value::Quantity(kind, mean) => return Findings { kind: Some(kind), mean, weight, ..found },
+                Value::Level(position) => self.features[entry.place].levels().names[position].clone(),
+                Value::NewLevel(ref level) => level.as_ref().into(),
+            };
+            Findings { kind: Some(Kind::Category), levels: vec![(level, weight)], ..found }
+        };
+        record.0.iter().any(is_new).then(|| Survey { weight, columns: record.0.iter().map(findings).collect() })
+    }
+
+    /// Adds the weight of a record that holds nothing new.
+    pub fn count(&mut self, record: &Record, weight: f64) {
+        for &Entry { place, ref value, .. } in &record.0 {
+            let feature = &mut self.features[place];
+            match *value {
+                Value::Quantity(_, value) => (feature.mean, feature.weight) = feature.mean_with(value, weight),
+                Value::Level(position) => feature.levels.iter_mut().for_each(|all| all.weights[position] += weight),
+                _ => feature.gap.iter_mut().for_each(|gap| gap.weight += weight),
+            }
+        }
+        self.weight += weight;
+    }
+
+    #[inline]
     fn for_each_term(&self, record: &Record, mut visit: impl FnMut(Slot, f64)) {
         for &Entry { place, ref value, .. } in &record.0 {
             let feature = &self.features[place];
             let or_average = |column: Option<u32>| column.map_or(Slot::Average(place), Slot::Column);
             match (value, feature.column) {
-                (Value::Quantity(_, value), column) => visit(or_average(column), *value),
-                (Value::Level(level), _) => visit(or_average(feature.column_of(level)), 1.0),
+                (&Value::Quantity(_, value), column) => visit(or_average(column), value),
+                (&Value::Level(position), _) => visit(Slot::Column(feature.levels().columns[position]), 1.0),
+                (Value::NewLevel(level), _) => visit(or_average(feature.column_of(level)), 1.0),
                 (Value::Gap, None) => visit(or_average(feature.gap_column()), 1.0),
                 (Value::Gap, Some(column)) => {
                     visit(Slot::Column(column), self.fill(feature).unwrap_or(f64::NAN));

@@ -119,7 +119,7 @@ impl Schema {
             let feature = &self.features[place];
             if let Some(gap) = feature.gap.filter(|gap| gap.column >= growth.width) {
                 let rows_with_number = self.weight + survey.weight - found.gap_weight;
-                let fill = self.mean_of(feature.mean_with(found), rows_with_number);
+                let fill = self.mean_of(feature.mean_with(found.mean, found.weight), rows_with_number);
                 self.features[place].gap = Some(Gap { fill, ..gap });
             }
             Ok(place)
