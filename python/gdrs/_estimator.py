@@ -209,8 +209,12 @@ class Estimator(SklearnProtocol, FittedAttributes):
 
     def _current_stream(self, fitted: Fitted) -> Stream:
         stream = fitted.stream
-        if stream is None or not _are_same(stream.params, self._read_params(self)):
-            stream = fitted.stream = self._stream(fitted, fitted.class_count)
+        try:
+            if stream is not None and stream.params == self._read_params(self):
+                return stream
+        except ValueError:  # One array has been replaced by another.
+            pass
+        stream = fitted.stream = self._stream(fitted, fitted.class_count)
         return stream
 
     def _stream(self, fitted: Fitted | None, class_count: int | None) -> Stream:
@@ -278,13 +282,6 @@ _settings = functools.lru_cache(maxsize=32)(_core.Settings)
 @functools.lru_cache(maxsize=32, typed=True)
 def _checked_once(cls: type[Estimator], *params: Any) -> _params.Checked:
     return _params.check(dict(zip((field.name for field in dataclasses.fields(cls)), params, strict=False)))
-
-
-def _are_same(params: tuple[Any, ...], others: tuple[Any, ...]) -> bool:
-    try:
-        return params == others
-    except ValueError:  # One array has been replaced by another.
-        return False
 
 
 def parameter_reader(cls: type[Estimator]) -> "operator.attrgetter[tuple[Any, ...]]":
