@@ -248,7 +248,7 @@ def test_ctrl_c_leaves_the_model_untouched(case):
 
     def interrupt_the_core(number, frame):
         # Only when the core runs the handler is it sure that learning has begun.
-        if frame.f_code.co_name in ("_learn_as_it_is", "_partial_fit") and signal.setitimer(signal.ITIMER_REAL, 0)[1]:
+        if frame.f_code.co_name in ("_learn_as_it_is", "_learn_block") and signal.setitimer(signal.ITIMER_REAL, 0)[1]:
             raise KeyboardInterrupt
 
     previous = signal.signal(signal.SIGALRM, interrupt_the_core)
