@@ -21,6 +21,12 @@ pub fn is_narrow(outputs: usize, columns: usize) -> bool {
     columns <= NARROW && outputs.saturating_mul(columns * columns) <= MOST_VALUES_FOR_CLASSES
 }
 
+/// With up to how many of so many columns in use a fit leaves out the others, if it is worth a look: half of them, or as
+/// many as make the fit narrow.
+pub fn most_columns_to_select(columns: usize) -> Option<usize> {
+    (columns > NARROW).then_some(NARROW.max(columns / 2))
+}
+
 // ---- The work of each kernel ----
 
 /// A loss that takes an exponential, for one row and output.
@@ -93,6 +99,11 @@ pub fn passes_after_sketch(buckets: f64, columns: f64, builds: f64) -> Option<f6
     // Each pass shrinks the gap by about `columns / buckets`, and it has to shrink by about e^20.
     // Where the curvature varies, a few of those passes would be taken anyway.
     (buckets >= (4.0 * columns).max(2048.0)).then(|| (20.0 / (buckets / columns).ln() - (builds - 1.0)).max(0.5))
+}
+
+/// A narrow least-squares fit hands its matrix to `partial_fit` as the true one, which a sketch is not.
+pub fn allows_sketch(has_constant_curvature: bool, columns: usize) -> bool {
+    !has_constant_curvature || columns > NARROW
 }
 
 /// Indicators often add up to one, and it takes double precision to be sure of that.

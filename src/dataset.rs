@@ -6,7 +6,7 @@ use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
 use crate::base::simd;
 use crate::base::theta::Theta;
-use crate::data::Centre;
+use crate::data::{Centre, Selection};
 use crate::pass::{
     Curvature, Evaluate, Layout, MeasureShape, Origin, Pass, Quadratic, Shape, Sizes, Source, Trial, Trimmed,
 };
@@ -27,7 +27,9 @@ const FAR_FROM_ORIGIN: f64 = 1e3;
 const WHOLE_WEIGHT: f64 = 1e-12;
 
 pub struct Dataset<'a> {
-    pub source: Source<'a>,
+    whole: Source<'a>,
+    /// The columns in use, if the others are left out. Everything else counts only those.
+    pub selection: Option<Selection>,
     pub team: &'a Team<'a>,
     pub shape: Shape,
     pub origin: Arc<Origin>,
@@ -62,8 +64,8 @@ pub struct Survey<'a> {
 
 impl<'a> Dataset<'a> {
     /// Measures the shape alone. The origin is zero.
-    pub fn new(source: Source<'a>, team: &'a Team<'a>, with_sample: bool) -> Result<Self> {
-        let shape = source.run(&MeasureShape { with_sample }, team)?;
+    pub fn new(source: Source<'a>, team: &'a Team<'a>, request: &MeasureShape) -> Result<Self> {
+        let mut shape = source.run(request, team)?;
         if shape.counted_rows == 0 {
             return Err(Error::Invalid("every sample_weight is zero, so there are no rows to fit".into()));
         }
@@ -75,7 +77,8 @@ impl<'a> Dataset<'a> {
         }
         let origin = Arc::new(Origin::zero());
         Ok(Self {
-            source,
+            whole: source,
+            selection: shape.select_used_columns(),
             team,
             shape,
             origin,
@@ -104,8 +107,22 @@ impl<'a> Dataset<'a> {
         Self { origin: Arc::new(Origin { centre: Centre::new(&centre), target }), ..self }
     }
 
+    pub fn source(&self) -> Source<'_> {
+        self.selection.as_ref().map_or(self.whole, |selection| Source::Selected(&self.whole, selection))
+    }
+
+    /// A column's number in the user's `X`.
+    pub fn declared_column(&self, column: usize) -> usize {
+        self.selection.as_ref().map_or(column, |selection| selection.columns[column])
+    }
+
+    /// Parameters for all the columns of the user's `X`.
+    pub fn declared_theta(&self, theta: &Theta) -> Theta {
+        self.selection.as_ref().map_or_else(|| theta.clone(), |selection| selection.widen(theta))
+    }
+
     pub fn run<P: Pass>(&self, pass: &P) -> Result<P::Sums> {
-        self.source.run(pass, self.team)
+        self.source().run(pass, self.team)
     }
 
     /// The mean loss, and the sizes of the non-zeros if the pass counts them.
@@ -131,7 +148,7 @@ impl<'a> Dataset<'a> {
             let trial = Trial::new(loss, self.origin.clone(), Theta::zeros(loss.outputs(), columns));
             let curvature = Some(Curvature { pooled: true, ..survey.curvature.clone() });
             let (point, sizes) = self.evaluate(Evaluate { trial, curvature, count_nonzeros }, fit_intercept)?;
-            check_magnitudes(&point, self.shape.weight)?;
+            check_magnitudes(&self, &point)?;
             let mean;
             (mean, self.variance) = point.quadratics[0].means_and_variances(fit_intercept);
             for j in self.shape.layout.iter().flat_map(Layout::levels).filter(|_| fit_intercept) {
@@ -226,7 +243,7 @@ fn move_to_mean_target(point: &mut Point, mean: &[f64]) {
     simd::add_scaled(point.gradient.coef_mut(0), -slope, mean);
 }
 
-fn check_magnitudes(point: &Point, weight: f64) -> Result<()> {
+fn check_magnitudes(data: &Dataset, point: &Point) -> Result<()> {
     let check = |name: &dyn Fn() -> String, mean_square: f64, is_zero: bool| {
         if WORKABLE.contains(&mean_square) || (mean_square == 0.0 && is_zero) {
             return Ok(());
@@ -237,7 +254,11 @@ fn check_magnitudes(point: &Point, weight: f64) -> Result<()> {
     let (quadratic, gradient) = (&point.quadratics[0], point.gradient.coef(0));
     for j in 0..gradient.len() {
         let is_zero = quadratic.first[j] == 0.0 && (gradient[j] == 0.0 || gradient[j].is_nan());
-        check(&|| format!("column {j} of X"), quadratic.second[j] / weight, is_zero)?;
+        check(
+            &|| format!("column {} of X", data.declared_column(j)),
+            quadratic.second[j] / data.shape.weight,
+            is_zero,
+        )?;
     }
     check(&|| "y".into(), point.value, point.gradient.values().iter().all(|&slope| slope == 0.0))
 }

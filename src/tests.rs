@@ -7,7 +7,7 @@ use crate::data::{Block, Csr, Dense, Indices, Matrix, Storage, Values};
 use crate::dataset::Dataset;
 use crate::hessian::Strategy;
 use crate::model::{Model, Output, predict};
-use crate::pass::{Detail, Source};
+use crate::pass::{Detail, MeasureShape, Source};
 use crate::problem::loss::tests::every_loss;
 use crate::settings::{FixedRate, Method, Settings};
 use crate::solve::fit;
@@ -120,6 +120,11 @@ fn ridge_keeps_a_matrix_of_the_rows_where_the_columns_are_too_many() {
     let empty = Csr { values: Values::F64(&[]), indices: Indices::I32(&[]), indptr: Indices::I32(&starts) };
     let x = Matrix::new(rows, columns, Storage::Sparse(empty)).unwrap();
     let (block, settings) = (Block::new(&x, &y, None).unwrap(), Settings { l2: Some(0.1), ..Settings::default() });
-    let strategy = Strategy::new(&Dataset::new(Source::Memory(&block), &team, true).unwrap(), &settings).unwrap();
+    let strategy = Strategy::new(
+        &Dataset::new(Source::Memory(&block), &team, &MeasureShape { with_sample: true, with_used_columns: false })
+            .unwrap(),
+        &settings,
+    )
+    .unwrap();
     assert_eq!(strategy.later.map(|(plan, _)| plan.curvature.detail), Some(Detail::RowSpace));
 }

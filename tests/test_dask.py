@@ -110,7 +110,7 @@ def test_more_columns_than_rows_give_the_fit_in_memory(columns):
 
 def test_a_stream_carries_on_from_a_dask_fit():
     X, y = problems.raw(1100, 3)
-    model = gdrs.GDRegressor().fit(lazy(X[:1000]), lazy(y[:1000])).partial_fit(X[1000:], y[1000:])
+    model = gdrs.GDRegressor(prior=None).fit(lazy(X[:1000]), lazy(y[:1000])).partial_fit(X[1000:], y[1000:])
     assert problems.gap(model, X, y) < 1e-7
 
 

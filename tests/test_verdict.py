@@ -32,7 +32,7 @@ def objective_of(model, X, y):
 
 
 def excess(model, X, y, is_tame=None):
-    """How far the objective lies above the lowest that SciPy finds: from the model, and from the optimum of the tame rows."""
+    """How far the objective lies above the lowest that SciPy finds, from the model and from the tame rows' optimum."""
 
     def descend(objective, start):
         options = {"ftol": 1e-15, "gtol": 1e-13, "maxiter": 400}

@@ -12,6 +12,11 @@ from gdrs import GDRegressor
 may_stop_short = pytest.mark.filterwarnings("ignore::gdrs.ConvergenceWarning")
 
 
+def specks(rows, columns):
+    """Columns that store one zero each: too many for a matrix, and not empty, so a fit cannot leave them out."""
+    return sparse.csr_array((np.zeros(columns), (np.arange(columns) % rows, np.arange(columns))), shape=(rows, columns))
+
+
 def ridge_gap(model, X, y):
     """The true gap, from LSQR on columns that are centred without being made dense."""
     mean = X.mean(axis=0)
@@ -50,7 +55,7 @@ def test_near_duplicate_columns_never_give_a_false_converged(method, distance, l
     X, y = scattered(9000, 30)
     hidden = np.random.default_rng(1).normal(size=9000)
     used = np.column_stack([dense(X), dense(X)[:, 0] + distance * hidden])
-    wide = sparse.hstack([sparse.csr_array(used), sparse.csr_array((9000, 9000))], format="csr")
+    wide = sparse.hstack([sparse.csr_array(used), specks(9000, 9000)], format="csr")
     model = GDRegressor(method, l2=l2, max_iter=60).fit(wide, y + hidden)
     narrow = GDRegressor()
     narrow.coef_, narrow.intercept_ = model.coef_[:31], model.intercept_
@@ -90,6 +95,6 @@ def test_a_diagonal_that_comes_down_to_rounding_is_checked_with_a_matrix(seed):
 def test_with_no_room_for_a_matrix_a_diagonal_that_comes_down_to_rounding_is_not_believed():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(900, 3)) @ rng.normal(size=(3, 1100)) + 1e-8 * rng.normal(size=(900, 1100))
-    X, y = sparse.hstack([sparse.csr_array(X), sparse.csr_array((900, 80_000))], "csr"), rng.normal(size=900)
+    X, y = sparse.hstack([sparse.csr_array(X), specks(900, 80_000)], "csr"), rng.normal(size=900)
     model = GDRegressor(max_iter=30).fit(X, y)
     assert not model.converged_ or np.mean((model.predict(X) - y) ** 2) < 1e-9

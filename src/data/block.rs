@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Matrix, Pick, Values};
+use super::{Matrix, Pick, Selection, Values};
 use crate::base::error::{Error, Result};
 use crate::base::simd;
 
@@ -47,6 +47,12 @@ impl<'a> Block<'a> {
         } else {
             (start..rows).filter(has_weight).nth(counted).unwrap_or(rows)
         }
+    }
+
+    /// Shows `visit` a block of only the columns of a `selection`, if there is one.
+    pub fn with_columns<T>(&self, selection: Option<&Selection>, visit: impl FnOnce(&Block) -> Result<T>) -> Result<T> {
+        let Some(selection) = selection else { return visit(self) };
+        visit(&Block { x: &self.x.select(selection), ..*self }).map_err(|error| selection.locate(error))
     }
 
     /// Shows `visit` a block of only some of the rows.

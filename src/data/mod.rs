@@ -8,6 +8,7 @@ mod column_sums;
 mod dense;
 mod dense_tile;
 mod packed;
+mod selection;
 mod sparse;
 mod tile;
 mod values;
@@ -22,6 +23,7 @@ pub use column_sums::ColumnSums;
 pub use dense::Dense;
 pub use dense_tile::DenseTile;
 pub use packed::Packed;
+pub use selection::Selection;
 pub use sparse::{Csr, Indices};
 pub use tile::{SparseRow, SparseTile, Tile};
 pub use values::{Number, Values};
@@ -39,6 +41,8 @@ pub enum Storage<'a> {
     Dense(Dense<'a>),
     Sparse(Csr<'a>),
     Coded(Coded<'a>),
+    /// Some columns of another matrix.
+    Selected(Box<Matrix<'a>>, &'a Selection),
 }
 
 /// Which rows to read.
@@ -164,6 +168,7 @@ impl<'a> Matrix<'a> {
             Storage::Dense(dense) => dense.check_shape(rows, columns)?,
             Storage::Sparse(csr) => csr.check_shape(rows)?,
             Storage::Coded(coded) => coded.check_shape(rows, columns)?,
+            Storage::Selected(..) => {}
         }
         Ok(Self { rows, columns, storage })
     }
@@ -187,6 +192,7 @@ impl<'a> Matrix<'a> {
             Storage::Dense(_) => false,
             Storage::Sparse(_) => true,
             Storage::Coded(coded) => !coded.is_dense(self.columns),
+            Storage::Selected(whole, _) => whole.is_sparse(),
         }
     }
 
@@ -211,6 +217,7 @@ impl<'a> Matrix<'a> {
             Storage::Dense(_) => self.rows * self.columns,
             Storage::Sparse(csr) => csr.entries(),
             Storage::Coded(coded) => self.rows * coded.entries_per_row(),
+            Storage::Selected(whole, _) => whole.entries().min(self.rows * self.columns),
         }
     }
 
@@ -245,6 +252,9 @@ impl<'a> Matrix<'a> {
             }
             Storage::Sparse(ref csr) => Storage::Sparse(csr.slice(rows.clone())),
             Storage::Coded(ref coded) => Storage::Coded(coded.slice(rows.clone())),
+            Storage::Selected(ref whole, selection) => {
+                Storage::Selected(Box::new(whole.slice(rows.clone())), selection)
+            }
         };
         Self { rows: rows.len(), columns: self.columns, storage }
     }
@@ -257,8 +267,9 @@ impl<'a> Matrix<'a> {
     pub fn tile<'t>(&'t self, pick: Pick, reading: Reading<'t>, scratch: &'t mut Scratch) -> Result<Tile<'t>> {
         Ok(match &self.storage {
             Storage::Dense(dense) => Tile::Dense(dense.tile(pick, self.columns, reading, scratch)),
-            Storage::Sparse(csr) => Tile::Sparse(csr.tile(pick, self.columns, reading, &mut scratch.sparse)?),
+            Storage::Sparse(csr) => Tile::Sparse(csr.tile(pick, self.columns, None, reading, &mut scratch.sparse)?),
             Storage::Coded(coded) => coded.tile(pick, self.columns, reading, scratch),
+            Storage::Selected(whole, selection) => whole.selected_tile(selection, pick, reading, scratch)?,
         })
     }
 

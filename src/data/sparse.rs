@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Pick, Reading, SparseTile, Values};
+use super::{Pick, Reading, Selection, SparseTile, Values};
 use crate::base::error::{Error, Result};
 use crate::base::simd::{self, dispatch};
 
@@ -130,12 +130,13 @@ impl Csr<'_> {
     pub(super) fn tile<'t>(
         &'t self,
         pick: Pick,
-        columns: usize,
+        mut columns: usize,
+        selection: Option<&Selection>,
         reading: Reading,
         scratch: &'t mut Scratch,
     ) -> Result<SparseTile<'t>> {
         let Scratch { rows: copied, untidy, places } = scratch;
-        let borrowed = match &pick {
+        let mut borrowed = match &pick {
             Pick::Run(run) if !reading.packed => self.borrow_run(run, copied)?,
             _ => self.copy_rows(&pick, copied).map(|()| (None, None))?,
         };
@@ -143,6 +144,12 @@ impl Csr<'_> {
         if dispatch!(_ => tile.indices.iter().fold(0, |largest, &j| largest.max(j))) as usize >= columns {
             return Err(stray_index(&pick, tile));
         }
+        if let Some(selection) = selection {
+            copied.indices.extend(borrowed.0.take().unwrap_or_default());
+            copied.indices.iter_mut().for_each(|j| *j = selection.places[*j as usize]);
+            columns = selection.columns.len();
+        }
+        let tile = copied.overlaid(borrowed, columns);
         if reading.centre.nonzero.is_empty() && (!reading.distinct || dispatch!(_ => is_strictly_sorted(tile))) {
             return Ok(copied.overlaid(borrowed, columns));
         }

@@ -132,14 +132,14 @@ impl Measured<'_> {
 
     /// The curvature along each of a few directions, if every row had the mean curvature.
     fn glance(&self, directions: MatRef<f64>) -> Result<Vec<f64>> {
-        let Dataset { source, team, origin, shape, .. } = self.objective.data;
+        let data @ Dataset { origin, shape, .. } = self.objective.data;
         let coef: Vec<&[f64]> = (0..directions.ncols()).map(|k| linalg::column(directions, k)).collect();
         let pass = Spreads {
             origin: origin.clone(),
             directions: Theta::new(&coef.concat(), &self.centring_intercepts(directions)),
         };
         let mean_curvature = self.quadratic.mass / shape.weight;
-        Ok(source.run(&pass, team)?.0.iter().map(|squares| mean_curvature * squares / shape.weight).collect())
+        Ok(data.run(&pass)?.0.iter().map(|squares| mean_curvature * squares / shape.weight).collect())
     }
 
     /// `G N` and `N' G N` for the centred Gram matrix `G`, from a pass over the rows.
@@ -152,7 +152,7 @@ impl Measured<'_> {
             directions,
             &self.centring_intercepts(directions),
         );
-        let sums = self.objective.data.source.run(&pass, self.objective.data.team)?;
+        let sums = self.objective.data.run(&pass)?;
         let curved = pass.by_column(&sums.curved);
         Ok((
             Mat::from_fn(columns, count, |j, k| (curved[(k, j)] - self.mean[j] * curved[(k, columns)]) / weight),

@@ -84,7 +84,12 @@ pub fn refuse_if_lost(objective: &Objective, part: &Preconditioner, filled: &[Fi
         None => ceiling(j).is_some(),
     };
     let columns: Vec<usize> = (0..data.shape.columns).filter(is_involved).collect();
-    let named: Vec<String> = columns.iter().filter(|&&j| ceiling(j).is_some()).take(5).map(usize::to_string).collect();
+    let named: Vec<String> = columns
+        .iter()
+        .filter(|&&j| ceiling(j).is_some())
+        .take(5)
+        .map(|&j| data.declared_column(j).to_string())
+        .collect();
     if named.is_empty() {
         return Ok(());
     }

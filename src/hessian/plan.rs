@@ -111,7 +111,8 @@ impl Planner {
     pub fn best_matrix(&self, data: &Dataset, too_rough: Option<&Curvature>) -> Option<Plan> {
         let allows_single =
             too_rough.is_none() && cost::allows_single_precision(nonzeros_in_a_row(data), data.shape.columns as f64);
-        let allows_sketch = too_rough.is_none_or(|rough| rough.precision == Precision::Single);
+        let allows_sketch = cost::allows_sketch(self.has_constant_curvature, data.shape.columns)
+            && too_rough.is_none_or(|rough| rough.precision == Precision::Single);
         let is_allowed = |way: &Curvature| {
             (allows_single || way.precision == Precision::Double)
                 && (allows_sketch || !matches!(way.detail, Detail::Sketch { .. }))

@@ -75,9 +75,10 @@ pub fn summary(data: &Dataset, problem: Problem, local: (Hessian, Point), theta:
         theta: theta.clone(),
         target_origin,
     };
+    let declared = columns.iter().map(|&j| data.declared_column(j as usize) as u32).collect();
     lazy(move || {
         let outputs = (0..measured.theta.outputs()).map(|k| measured.output(k, &columns)).collect();
-        Summary { columns, nonzeros, faded_weight: weight, outputs }
+        Summary { columns: declared, nonzeros, faded_weight: weight, outputs }
     })
 }
 

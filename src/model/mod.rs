@@ -116,11 +116,12 @@ impl Model {
             verdict: gap.map(|gap| (gap, ending == Ending::Converged)),
             preconditioner: carryover.local.as_ref().map(|(hessian, _)| hessian.plan().name()),
         };
+        let declared_theta = data.declared_theta(&theta);
         let learner = match carryover.local {
             Some(local) => Learner::Fitted(handover::summary(&data, problem, local, &theta, &tally)),
             None => Learner::Textbook { nonzeros: if settings.l2.is_none() { data.nonzeros } else { vec![] } },
         };
-        Self { tally, report, ..Self::of(loss, theta, settings.l2, learner) }
+        Self { tally, report, ..Self::of(loss, declared_theta, settings.l2, learner) }
     }
 
     pub fn theta(&self) -> &Theta {

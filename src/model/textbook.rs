@@ -8,7 +8,7 @@ use crate::data::{Block, Pick, Tile};
 use crate::dataset::Dataset;
 use crate::objective::Objective;
 use crate::online::{check_block, for_each_tile};
-use crate::pass::Source;
+use crate::pass::{MeasureShape, Source};
 use crate::problem::Problem;
 use crate::problem::loss::Loss;
 use crate::problem::scale::Nonzeros;
@@ -24,7 +24,7 @@ impl Model {
         settings: &Settings,
         team: &Team,
     ) -> Result<()> {
-        let (data, mut tally) = (Dataset::new(Source::Memory(block), team, false)?, self.tally);
+        let (data, mut tally) = (Dataset::new(Source::Memory(block), team, &MeasureShape::default())?, self.tally);
         let mut nonzeros = self.all_nonzeros(settings.l2.is_none());
         if !nonzeros.is_empty() {
             for_each_tile(block.x, &Pick::Run(0..block.x.rows()), |rows, tile| {

@@ -5,13 +5,16 @@ use serde::{Deserialize, Serialize};
 use super::{Additive, Layout, Pass, Shard, Sharding};
 use crate::base::error::Result;
 use crate::base::simd::{self, Cpu, LANES, Lanes, SimdBase, dispatch};
-use crate::data::{Block, Centre, Matrix, Pick, Reading, Scratch, Tile};
+use crate::cost;
+use crate::data::{Block, Centre, Matrix, Pick, Reading, Scratch, Selection, Tile};
 
 const SAMPLE_ROWS: usize = 15;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct MeasureShape {
     pub with_sample: bool,
+    /// Whether to look for empty columns, if the columns are many. That reads as far as it takes to find too many in use.
+    pub with_used_columns: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +33,8 @@ pub struct Shape {
     pub sparse: bool,
     /// If every block is a table with the same categories.
     pub layout: Option<Layout>,
+    /// The columns in use, if they are few enough to be worth selecting.
+    pub used_columns: Option<Vec<usize>>,
     pub sample: Sample,
 }
 
@@ -99,6 +104,8 @@ impl Pass for MeasureShape {
 
     fn sum(&self, shard: &Shard) -> Result<Shape> {
         let block @ Block { x, .. } = shard.block;
+        let most_used =
+            cost::most_columns_to_select(x.columns()).filter(|_| self.with_used_columns && x.coded().is_none());
         Ok(Shape {
             columns: x.columns(),
             rows: x.rows(),
@@ -110,8 +117,25 @@ impl Pass for MeasureShape {
             work: x.work(),
             sparse: x.is_sparse(),
             layout: Layout::of(x),
+            used_columns: most_used.map(|most| x.used_columns(most)).transpose()?.flatten(),
             sample: if self.with_sample && block.counted_rows > 0 { sample(block)? } else { Sample::default() },
         })
+    }
+}
+
+impl Shape {
+    /// Becomes the shape of the columns in use alone, if those are known, and returns them.
+    pub fn select_used_columns(&mut self) -> Option<Selection> {
+        // A matrix needs a column, even if all are empty.
+        let used = self.used_columns.take().map(|used| if used.is_empty() { vec![0] } else { used })?;
+        self.sample
+            .columns
+            .retain_mut(|typical| used.binary_search(&typical.column).map(|place| typical.column = place).is_ok());
+        if !self.sparse {
+            self.entries = self.rows * used.len();
+        }
+        let declared = std::mem::replace(&mut self.columns, used.len());
+        Some(Selection::new(used, declared))
     }
 }
 
@@ -126,6 +150,12 @@ impl Additive for Shape {
         self.work += other.work;
         self.sparse |= other.sparse;
         self.layout.take_if(|own| other.layout.as_ref() != Some(own));
+        self.used_columns = self.used_columns.take().zip(other.used_columns).and_then(|(mut own, other)| {
+            own.extend(other);
+            own.sort();
+            own.dedup();
+            (Some(own.len()) <= cost::most_columns_to_select(self.columns)).then_some(own)
+        });
         if other.sample.weight > self.sample.weight {
             self.sample = other.sample;
         }

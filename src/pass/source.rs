@@ -9,7 +9,7 @@ use super::{
 };
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
-use crate::data::Block;
+use crate::data::{Block, Selection};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -28,15 +28,21 @@ pub enum Source<'a> {
     Memory(&'a Block<'a>),
     Blocks(&'a (dyn Blocks + Sync)),
     Workers(&'a (dyn Workers + Sync)),
+    /// Some columns of one of the above.
+    Selected(&'a Source<'a>, &'a Selection),
 }
 
 impl Source<'_> {
     pub fn run<P: Pass>(self, pass: &P, team: &Team) -> Result<P::Sums> {
         let mut total = None;
-        if let Self::Workers(workers) = self {
-            total = decode(&workers.ask(encode(&(P::TAG, VERSION, pass)))?)?;
+        let (whole, selected) = match self {
+            Self::Selected(whole, selection) => (*whole, Some(&selection.columns)),
+            _ => (self, None),
+        };
+        if let Self::Workers(workers) = whole {
+            total = decode(&workers.ask(encode(&(P::TAG, VERSION, selected, pass)))?)?;
         } else {
-            self.for_each_block(|block| {
+            self.for_each_block(&mut |block| {
                 over_block(pass, block, team)?.into_iter().for_each(|sums| sums.add_to(&mut total));
                 Ok(())
             })?;
@@ -44,8 +50,11 @@ impl Source<'_> {
         total.ok_or_else(|| Error::Invalid("there are no rows to fit".into()))
     }
 
-    pub fn for_each_block(self, mut visit: impl FnMut(&Block) -> Result<()> + Send) -> Result<()> {
+    pub fn for_each_block(self, visit: &mut (dyn FnMut(&Block) -> Result<()> + Send)) -> Result<()> {
         match self {
+            Self::Selected(whole, selection) => {
+                whole.for_each_block(&mut |block| block.with_columns(Some(selection), &mut *visit))
+            }
             Self::Memory(block) => visit(block),
             Self::Blocks(blocks) => {
                 let mut earlier_rows = 0;
@@ -82,7 +91,12 @@ pub fn answer(request: &[u8], block: &Block, team: &Team) -> Result<Vec<u8>> {
     else {
         return Err(version_mismatch());
     };
-    with_pass!(tag, P => Ok(encode(&over_block(&decode::<P>(pass)?, block, team)?)))
+    let (selected, pass) = postcard::take_from_bytes::<Option<Vec<usize>>>(pass).map_err(|_| version_mismatch())?;
+    let selection = selected.map(|columns| Selection::new(columns, block.x.columns()));
+    block.with_columns(
+        selection.as_ref(),
+        |block| with_pass!(tag, P => Ok(encode(&over_block(&decode::<P>(pass)?, block, team)?))),
+    )
 }
 
 /// Adds answers to the request that starts with the byte `tag`.

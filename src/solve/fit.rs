@@ -8,7 +8,7 @@ use crate::cost;
 use crate::dataset::{Dataset, Survey};
 use crate::hessian::{Plan, Strategy};
 use crate::objective::Objective;
-use crate::pass::Source;
+use crate::pass::{MeasureShape, Source};
 use crate::problem::Problem;
 use crate::settings::Settings;
 
@@ -28,12 +28,17 @@ pub fn fit<'a>(
     let &Settings { loss, fit_intercept, .. } = settings;
     let needs_curvature = settings.fixed_rate.is_none() || settings.tol.is_some();
     let needs_survey = needs_curvature || settings.l2.is_none();
-    let mut data = Dataset::new(source, team, needs_survey)?;
+    // A fixed rate runs the rule on every column, and keeps a start that the rows say nothing of.
+    let request = MeasureShape { with_sample: needs_survey, with_used_columns: settings.fixed_rate.is_none() };
+    let mut data = Dataset::new(source, team, &request)?;
     let (outputs, columns) = (loss.outputs(), data.shape.columns);
+    let declared = data.selection.as_ref().map_or(columns, |selection| selection.declared);
+    check_model_size(outputs, declared, 2.0)?;
     check_model_size(outputs, columns, if needs_survey { 40.0 } else { 8.0 })?;
-    if theta.as_ref().is_some_and(|theta| (theta.outputs(), theta.columns()) != (outputs, columns)) {
+    if theta.as_ref().is_some_and(|theta| (theta.outputs(), theta.columns()) != (outputs, declared)) {
         return Err(Error::Invalid("coef_init does not have one value for each coefficient".into()));
     }
+    let theta = theta.map(|theta| data.selection.as_ref().map(|selection| selection.narrow(&theta)).unwrap_or(theta));
 
     let mut start = Start { theta, survey: None };
     if needs_survey {

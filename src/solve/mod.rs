@@ -75,7 +75,7 @@ pub enum Ending {
 }
 
 pub struct Solution {
-    /// In the user's units.
+    /// In the user's units, for the dataset's columns.
     pub theta: Theta,
     pub loss_curve: Vec<f64>,
     pub gap: Option<f64>,
@@ -92,14 +92,14 @@ pub fn solve(
     start: Start,
     mut observer: Option<Observer>,
 ) -> Result<Solution> {
-    let (team, has_doubts) = (objective.data.team, !objective.has_constant_curvature());
+    let (data, has_doubts) = (objective.data, !objective.has_constant_curvature());
     let mut descent: Box<dyn Descent> = match settings.fixed_rate {
         Some(rate) => Box::new(textbook::Textbook::new(objective, settings, rate, start)?),
         None => Box::new(auto::Auto::new(objective, settings, start)?),
     };
     let mut loss_curve = vec![];
     let (gap, ending) = loop {
-        team.checkpoint()?;
+        data.team.checkpoint()?;
         let mut epoch = descent.epoch(&loss_curve)?;
         loss_curve.push(epoch.objective);
         let is_close = |epoch: &Epoch| epoch.gap.zip(settings.tol).is_some_and(|(gap, tol)| gap <= tol);
@@ -109,7 +109,8 @@ pub fn solve(
         if is_close(&epoch) && has_doubts && (may_end || observer.is_some()) {
             descent.confirm(&mut epoch, loss_curve.len(), may_end)?;
         }
-        let is_requested = observer.as_mut().map_or(Ok(false), |observe| observe(&epoch, &descent.theta()))?;
+        let is_requested =
+            observer.as_mut().map_or(Ok(false), |observe| observe(&epoch, &data.declared_theta(&descent.theta())))?;
         let ending = match epoch.progress {
             _ if is_close(&epoch) && (may_end || is_requested) => Ending::Converged,
             _ if is_requested => Ending::Requested,

@@ -70,7 +70,7 @@ pub fn solve(
         Ok(())
     };
     let prepared_width = systems.iter().map(Coordinates::rotated_width).sum();
-    Pipeline { source: objective.data.source, team: objective.data.team, shuffle, prepared_width }.run(
+    Pipeline { source: objective.data.source(), team: objective.data.team, shuffle, prepared_width }.run(
         prepare,
         |chunk| {
             for (k, (inner, weights)) in loops.iter_mut().zip(chunk.weights.chunks_exact(chunk.zeros.len())).enumerate()

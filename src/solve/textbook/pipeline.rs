@@ -47,7 +47,7 @@ impl Pipeline<'_> {
     ) -> Result<()> {
         let Self { team, shuffle, prepared_width, .. } = self;
         let mut blocks = 0;
-        self.source.for_each_block(|block| {
+        self.source.for_each_block(&mut |block| {
             let (rows, chunk_rows) = (block.counted_rows, chunk_rows(block.x, prepared_width));
             let counted: Option<Vec<usize>> =
                 (rows < block.x.rows()).then(|| (0..block.x.rows()).filter(|&row| block.weight(row) > 0.0).collect());

@@ -8,7 +8,6 @@ use crate::base::error::{Error, Result};
 use crate::base::simd::{self, dispatch};
 use crate::base::theta::Theta;
 use crate::data::{Block, Centre, Packed, Pick, Reading, Scratch, Tile, Values};
-use crate::dataset::Dataset;
 use crate::objective::Objective;
 use crate::pass::{RowNorms, TILE_VALUES, for_each_tile};
 use crate::settings::{FixedRate, Method};
@@ -68,7 +67,7 @@ impl Rule {
 
     /// One epoch of small steps. Here `"batch"` is a mini-batch of all the rows.
     pub fn small_steps(&mut self, objective: &Objective, shuffle: Option<u64>) -> Result<Seen> {
-        let (&Dataset { source, team, .. }, loss) = (objective.data, objective.problem.loss);
+        let (source, team, loss) = (objective.data.source(), objective.data.team, objective.problem.loss);
         let batch_size = match self.method {
             Method::Stochastic => None,
             Method::Minibatch { size } => Some(size),
@@ -98,7 +97,7 @@ impl Rule {
         {
             // Sparse rows in order are used where they lie, and their many coefficients stay in one core's cache.
             let (mut labels, mut scratch) = (Labels::default(), Scratch::default());
-            source.for_each_block(|block| {
+            source.for_each_block(&mut |block| {
                 let (x, tile_rows) = (block.x, block.x.rows_holding(TILE_VALUES));
                 let reading = if x.is_sparse() { reading } else { reading.packed() };
                 for_each_tile(x, 0..x.rows(), reading, tile_rows, &mut scratch, team, |rows, tile| {
