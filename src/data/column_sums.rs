@@ -55,15 +55,20 @@ impl ColumnSums {
 
 /// The `rows` of a group of columns in whole vectors, borrowed where they can be. A short group repeats its first.
 #[inline(always)]
-fn read<'a>(columns: &[Values<'a>], group: &[usize], rows: Range<usize>, room: &'a mut Buffer) -> [&'a [f64]; STREAMS] {
+fn read<'a>(
+    columns: &[Values<'a>],
+    group: &[usize],
+    rows: Range<usize>,
+    scratch: &'a mut Buffer,
+) -> [&'a [f64]; STREAMS] {
     let height = simd::padded(rows.len());
     let borrow = |j: usize| {
         if let Values::F64(values) = columns[j] { values.get(rows.start..rows.start + height) } else { None }
     };
     if group.iter().any(|&j| borrow(j).is_none()) {
-        room.resize(STREAMS * height, 0.0);
+        scratch.resize(STREAMS * height, 0.0);
     }
-    let (mut streams, mut spare): ([&[f64]; STREAMS], _) = ([&[]; STREAMS], room.chunks_exact_mut(height));
+    let (mut streams, mut spare): ([&[f64]; STREAMS], _) = ([&[]; STREAMS], scratch.chunks_exact_mut(height));
     for (stream, &j) in streams.iter_mut().zip(group) {
         *stream = if let Some(values) = borrow(j) {
             values

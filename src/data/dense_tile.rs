@@ -320,8 +320,8 @@ impl<'a> DenseTile<'a> {
         }
     }
 
-    /// The centred rows as a matrix, copied into `room` if there is a centre to subtract.
-    pub(super) fn matrix<'r>(self, room: &'r mut Vec<f64>) -> MatRef<'r, f64>
+    /// The centred rows as a matrix, copied into `scratch` if there is a centre to subtract.
+    pub(super) fn matrix<'r>(self, scratch: &'r mut Vec<f64>) -> MatRef<'r, f64>
     where
         'a: 'r,
     {
@@ -329,10 +329,10 @@ impl<'a> DenseTile<'a> {
             return MatRef::from_row_major_slice_with_stride(self.values, self.rows, self.columns, self.stride);
         }
         let width = simd::padded(self.columns);
-        room.resize(self.rows * width, 0.0);
-        dispatch!(cpu => for (row, out) in room.chunks_exact_mut(width).enumerate() {
+        scratch.resize(self.rows * width, 0.0);
+        dispatch!(cpu => for (row, out) in scratch.chunks_exact_mut(width).enumerate() {
             self.write_row(cpu, row, out);
         });
-        MatRef::from_row_major_slice_with_stride(room, self.rows, self.columns, width)
+        MatRef::from_row_major_slice_with_stride(scratch, self.rows, self.columns, width)
     }
 }

@@ -129,7 +129,7 @@ impl<'a> Reading<'a> {
     }
 }
 
-/// Room for a tile that cannot be borrowed.
+/// Working space for a tile that cannot be borrowed.
 pub struct Scratch {
     values: Buffer,
     strip: Vec<f64>,

@@ -189,12 +189,12 @@ impl<'a> Tile<'a> {
 
     /// Adds `basis' x_i` to column `i` of `out`. `basis_by_row` is the basis transposed, so a row of it is contiguous.
     /// `is_lower` says that it is a lower triangle.
-    pub fn project(self, basis_by_row: MatRef<f64>, is_lower: bool, mut out: MatMut<f64>, room: &mut Vec<f64>) {
+    pub fn project(self, basis_by_row: MatRef<f64>, is_lower: bool, mut out: MatMut<f64>, scratch: &mut Vec<f64>) {
         match self {
             Self::Dense(tile) if is_lower => {
-                linalg::add_lower_product(out, basis_by_row, tile.matrix(room).transpose())
+                linalg::add_lower_product(out, basis_by_row, tile.matrix(scratch).transpose())
             }
-            Self::Dense(tile) => linalg::add_product(out, 1.0, basis_by_row, tile.matrix(room).transpose()),
+            Self::Dense(tile) => linalg::add_product(out, 1.0, basis_by_row, tile.matrix(scratch).transpose()),
             Self::Sparse(tile) => dispatch!(cpu => for i in 0..tile.rows() {
                 let out = linalg::column_mut(out.as_mut(), i);
                 for (j, value) in tile.row(i).entries() {
@@ -205,9 +205,9 @@ impl<'a> Tile<'a> {
     }
 
     /// Adds `factors_i x_i'` over the rows to `out`, where `factors_i` is column `i` of `factors`.
-    pub fn spread(self, factors: MatRef<f64>, mut out: MatMut<f64>, room: &mut Vec<f64>) {
+    pub fn spread(self, factors: MatRef<f64>, mut out: MatMut<f64>, scratch: &mut Vec<f64>) {
         match self {
-            Self::Dense(tile) => linalg::add_product(out, 1.0, factors, tile.matrix(room)),
+            Self::Dense(tile) => linalg::add_product(out, 1.0, factors, tile.matrix(scratch)),
             Self::Sparse(tile) => dispatch!(cpu => for i in 0..tile.rows() {
                 for (j, value) in tile.row(i).entries() {
                     simd::add_scaled_on(cpu, linalg::column_mut(out.as_mut(), j), value, linalg::column(factors, i));
