@@ -1,6 +1,7 @@
 //! Learning many rows at once, by matrix products. There is one memory, and no tail.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
 use super::cells::{Cells, Line};
 use super::columns::Layout;
@@ -40,9 +41,7 @@ impl Piece<'_> {
         let mut panel = simd::zeros(height.min(places.len()) * width);
         runs(places, height).try_for_each(|slab| {
             for_each_tile(self.x, &part_of(&self.rows, slab.clone()), |places, tile| {
-                dispatch!(cpu => for (i, out) in panel[places.start * width..places.end * width].chunks_exact_mut(width).enumerate() {
-                    self.layout.gather(cpu, tile, i, out);
-                });
+                self.layout.gather(tile, &mut panel[places.start * width..places.end * width], width);
                 Ok(())
             })?;
             visit(slab.clone(), &mut panel[..slab.len() * width])
@@ -57,27 +56,26 @@ impl Piece<'_> {
     }
 
     pub fn count_cells(&self, cells: &mut [Cells<Line>], weights: Option<&[f64]>, team: &Team) -> Result<()> {
-        let lines = self.small_panel()[1] / LANES;
         self.for_each_panel(0..self.rows.count(), self.small_panel(), |places, panel| {
-            dispatch!(cpu => for (line, cells) in cells.iter_mut().enumerate() {
-                let rows = simd::lines(panel).chunks_exact(lines).zip(places.clone());
-                cells.add(cpu, rows.map(|(row, place)| (&row[line], weights.map_or(1.0, |weights| weights[place]))));
-            });
+            count_panel(cells, panel, places.clone(), weights);
             if places.start.is_multiple_of(64 * places.len()) { team.checkpoint() } else { Ok(()) }
         })
     }
 
-    /// The weighted products of `(x, target, 1)`, and the point that they are centred on. `beside` runs meanwhile.
+    /// The weighted products of `(x, target, 1)`, and the point that they are centred on. On the way it counts the
+    /// rows' cells, with weights of their own, if there are `cells` to count them in.
     pub fn products(
         &self,
         targets: Targets,
         is_centred: bool,
         team: &Team,
-        beside: impl Fn() -> Result<()> + Sync,
+        mut cells: Option<Counting>,
     ) -> Result<(Triangle, Buffer)> {
         /// Each shard has a matrix to clear and to add, which is worth it for this much work.
         const SHARD_WORK: f64 = 2e5;
         const MOST_SHARDS: usize = 16;
+        /// Of copying, counting and centring it.
+        const WORK_PER_CELL: f64 = 2.0;
         let (columns, rows) = (self.layout.matrix.len(), targets.values.len());
         let mut centre = simd::zeros(simd::padded(columns + 2));
         if is_centred {
@@ -91,44 +89,94 @@ impl Piece<'_> {
             })?;
             centre[columns] = targets.values[heaviest] - targets.less;
         }
-        let work = rows as f64 * Precision::Double.work_per_row(centre.len());
-        let shards = ((work / SHARD_WORK) as usize).clamp(1, MOST_SHARDS.min(rows.div_ceil(SLAB_ROWS.max(columns))));
-        let run = |task: usize| match task.checked_sub(1) {
-            None => beside().map(|()| None),
-            Some(shard) => {
-                let places = rows * shard / shards..rows * (shard + 1) / shards;
-                self.shard_products(places, targets, &centre, team).map(Some)
-            }
-        };
+        let work = rows as f64 * (Precision::Double.work_per_row(centre.len()) + WORK_PER_CELL * centre.len() as f64);
+        let most_shards = MOST_SHARDS.min(rows.div_ceil(2 * SLAB_ROWS.max(columns)));
+        let shards = ((work / SHARD_WORK) as usize).clamp(1, most_shards);
+        let places_of = |shard: usize| rows * shard / shards..rows * (shard + 1) / shards;
+        let threads = if shards > 1 { team.claim_threads(work) } else { 1 };
         let mut total: Option<Triangle> = None;
-        let add = |sum: Option<Triangle>| match (&mut total, sum) {
+        let mut add = |sum: Option<Triangle>| match (&mut total, sum) {
             (Some(total), Some(sum)) => total.add(&sum),
             (total, sum) => *total = total.take().or(sum),
         };
-        match team.claim_threads(work) {
-            1 => (0..=shards).map(run).try_fold(add, |mut add, sum| sum.map(&mut add).map(|()| add)).map(drop)?,
-            threads => team.fold(shards + 1, threads, run, add)?,
+        if threads == 1 {
+            for shard in 0..shards {
+                add(Some(self.shard_products(places_of(shard), targets, &centre, cells.as_mut(), [team, team])?));
+            }
+        } else {
+            // Cells are counted in order, so one thread does that while the others multiply.
+            let cells = Mutex::new(cells);
+            let run = |task: usize| match task.checked_sub(1) {
+                Some(shard) => {
+                    self.shard_products(places_of(shard), targets, &centre, None, [team, &Team::alone()]).map(Some)
+                }
+                None => match cells.lock().expect("one user").take() {
+                    Some((cells, weights)) => self.count_cells(cells, weights, team).map(|()| None),
+                    None => Ok(None),
+                },
+            };
+            team.fold(shards + 1, threads, run, add)?;
         }
         Ok((total.expect("there is a shard"), centre))
     }
 
-    fn shard_products(&self, places: Range<usize>, targets: Targets, centre: &[f64], team: &Team) -> Result<Triangle> {
-        let (columns, width) = (self.layout.matrix.len(), centre.len());
-        let (mut sum, mut gram, alone) = (Triangle::zeros(columns + 2), Gram::new(Precision::Double), Team::alone());
+    /// `team` hears Ctrl-C, and `helpers` may share the products.
+    fn shard_products(
+        &self,
+        places: Range<usize>,
+        targets: Targets,
+        centre: &[f64],
+        mut cells: Option<&mut Counting>,
+        [team, helpers]: [&Team; 2],
+    ) -> Result<Triangle> {
+        const VALUES_PER_CHECKPOINT: usize = 1 << 16;
+        let (columns, width, mut unchecked) = (self.layout.matrix.len(), centre.len(), 0);
+        let (mut sum, mut gram) = (Triangle::zeros(columns + 2), Gram::new(Precision::Double));
         let mut lower = sum.columns_mut();
         self.for_each_panel(places, [SLAB_ROWS, width], |places, panel| {
-            dispatch!(cpu => for (row, place) in panel.chunks_exact_mut(width).zip(places) {
-                let root = targets.masses.map_or(1.0, |masses| masses[place].sqrt());
-                for (line, centre) in simd::lines_mut(row).iter_mut().zip(simd::lines(centre)) {
-                    ((simd::load(cpu, line) - simd::load(cpu, centre)) * root).store_array(line);
-                }
-                (row[columns], row[columns + 1]) = (root * (targets.values[place] - targets.less - centre[columns]), root);
-            });
-            gram.add_panel(&mut lower, 1.0, panel, &alone)?;
-            team.checkpoint()
+            if let Some((cells, weights)) = &mut cells {
+                count_panel(cells, panel, places.clone(), *weights);
+            }
+            centre_panel(panel, centre, columns, targets, places);
+            gram.add_panel(&mut lower, 1.0, panel, helpers)?;
+            unchecked += panel.len();
+            if unchecked >= VALUES_PER_CHECKPOINT {
+                unchecked = 0;
+                team.checkpoint()?;
+            }
+            Ok(())
         })?;
         Ok(sum)
     }
+}
+
+/// The matrix's columns' statistics, and the weights that rows count with in them.
+type Counting<'a> = (&'a mut [Cells<Line>], Option<&'a [f64]>);
+
+#[inline(never)]
+fn count_panel(cells: &mut [Cells<Line>], panel: &[f64], places: Range<usize>, weights: Option<&[f64]>) {
+    let stride = panel.len() / places.len() / LANES;
+    dispatch!(cpu => for (line, cells) in cells.iter_mut().enumerate() {
+        let rows = simd::lines(panel)[line..].iter().step_by(stride);
+        match weights {
+            Some(weights) => cells.add(cpu, rows.zip(weights[places.clone()].iter().copied())),
+            None => cells.add(cpu, rows.map(|row| (row, 1.0))),
+        }
+    });
+}
+
+/// Turns each row `x` into `(x - centre, target - centre, 1)` times the root of its mass.
+#[inline(never)]
+fn centre_panel(panel: &mut [f64], centre: &[f64], columns: usize, targets: Targets, places: Range<usize>) {
+    let (width, lines) = (centre.len(), &simd::lines(centre)[..columns.div_ceil(LANES)]);
+    let (target_centre, rows) = (centre[columns], panel.chunks_exact_mut(width).zip(&targets.values[places.clone()]));
+    dispatch!(cpu => for ((row, target), place) in rows.zip(places) {
+        let root = targets.masses.map_or(1.0, |masses| masses[place].sqrt());
+        for (line, centre) in simd::lines_mut(row).iter_mut().zip(lines) {
+            ((simd::load(cpu, line) - simd::load(cpu, centre)) * root).store_array(line);
+        }
+        row[columns..columns + 2].copy_from_slice(&[root * (target - targets.less - target_centre), root]);
+    });
 }
 
 impl Update<'_> {
@@ -170,11 +218,10 @@ impl Update<'_> {
             weights
         });
         let piece = Piece { x: block.x, rows: Pick::Run(0..block.y.len()), layout: &stream.layout };
-        let cells = std::sync::Mutex::new(&mut stream.cells);
-        let count_cells = || piece.count_cells(&mut cells.lock().expect("one user"), block.weights, self.team);
         let own_intercept = stream.memories[0].outputs[0].own_intercept;
         let targets = Targets { values: block.y, less: own_intercept, masses: aged.as_deref().or(block.weights) };
-        let (products, centre) = piece.products(targets, is_centred, self.team, count_cells)?;
+        let (products, centre) =
+            piece.products(targets, is_centred, self.team, Some((&mut stream.cells, block.weights)))?;
 
         // The rows' errors under the coefficients that users see are a linear form in `(x, target, 1)`.
         let (memory, columns) = (&mut stream.memories[0], &stream.layout.matrix);

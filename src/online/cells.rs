@@ -3,7 +3,7 @@
 //! A cell is wild if it is [`WILD`] times the geometric mean of the cells before it.
 
 use crate::base::simd::{self, Cpu, LANES, Lanes, Select, SimdBase, SimdFloat, SimdMask, load, splat};
-use crate::problem::scale::{Nonzeros, WILD, log2_size, tamed};
+use crate::problem::scale::{Nonzeros, WEIGHT_ROUNDING, WILD, log2_size, tamed};
 
 pub type Line = [f64; LANES];
 
@@ -106,13 +106,17 @@ pub struct Scaling {
 }
 
 impl Scaling {
+    /// Without an intercept a constant column takes its place, and is held about as little.
+    #[inline(always)]
+    fn of_a_constant(self) -> f64 {
+        if self.fit_intercept { 0.0 } else { 1e-3 }
+    }
+
     /// The squared scale. It is zero for a column that can teach nothing yet.
     #[inline(always)]
     pub fn unit(self, column: Nonzeros) -> f64 {
-        /// Without an intercept a constant column takes its place, and is held about as little.
-        const OF_A_CONSTANT: f64 = 1e-3;
         let unit = column.squared_scale(self.total);
-        let unit = if unit > 0.0 || self.fit_intercept { unit } else { OF_A_CONSTANT * column.mean * column.mean };
+        let unit = if unit > 0.0 { unit } else { self.of_a_constant() * column.mean * column.mean };
         if unit > SMALLEST_SQUARE { unit } else { 0.0 }
     }
 }
@@ -159,22 +163,24 @@ impl Cells<Line> {
     #[inline(always)]
     pub fn add<'a, C: Cpu>(&mut self, cpu: C, rows: impl Iterator<Item = (&'a Line, f64)>) {
         let (mut own, zero) = (self.vectors(cpu), splat(cpu, 0.0));
+        let (mut total, mut origin_size) = (own.weight + own.wild_weight, sizes(cpu, own.origin));
         for (cells, weight) in rows {
-            let (cells, total) = (load(cpu, cells), own.weight + own.wild_weight);
+            let cells = load(cpu, cells);
             let mut weight = cells.simd_eq(zero).select(zero, splat(cpu, weight));
-            let (size, limit) = (sizes(cpu, cells), total.mul_add(WILD.log2(), own.log_sum));
-            // The first cell had none to be compared with, and may prove wild later.
-            let (is_wild, was_wild) = ((size * total).simd_gt(limit), (sizes(cpu, own.origin) * total).simd_gt(limit));
-            own.log_sum = weight.mul_add(size, own.log_sum);
-            if ((is_wild | was_wild) & weight.simd_gt(zero)).any_true() {
-                own.restart(cpu, (was_wild & weight.simd_gt(zero)).select(splat(cpu, 1.0), zero));
-                let wild = is_wild.select(weight, zero);
+            let (size, limit, earlier) = (sizes(cpu, cells), total.mul_add(WILD.log2(), own.log_sum), total);
+            (total, own.log_sum) = (total + weight, weight.mul_add(size, own.log_sum));
+            let counts = weight.simd_gt(zero);
+            if (counts & !(size.max(origin_size) * earlier).simd_lt(limit)).any_true() {
+                // The first cell had none to be compared with, and may prove wild later.
+                own.restart(cpu, (counts & (origin_size * earlier).simd_gt(limit)).select(splat(cpu, 1.0), zero));
+                let wild = (size * earlier).simd_gt(limit).select(weight, zero);
                 own.wild_weight += wild;
                 own.wild_sum = wild.mul_add(cells, own.wild_sum);
                 own.wild_squares = (wild * cells).mul_add(cells, own.wild_squares);
                 weight -= wild;
+                own.origin = (own.weight.simd_eq(zero) & counts).select(cells, own.origin);
+                origin_size = sizes(cpu, own.origin);
             }
-            own.origin = own.weight.simd_eq(zero).select(cells, own.origin);
             let shift = cells - own.origin;
             own.weight += weight;
             own.sum = weight.mul_add(shift, own.sum);
@@ -186,11 +192,17 @@ impl Cells<Line> {
     /// Each column's squared scale, and the mean of its non-zeros.
     #[inline(always)]
     pub fn units_and_means<C: Cpu>(&self, cpu: C, scaling: Scaling) -> (Line, Line) {
-        let (mut units, mut means) = ([0.0; LANES], [0.0; LANES]);
-        for lane in 0..LANES {
-            let tame = self.lane(lane).tame();
-            (units[lane], means[lane]) = (scaling.unit(tame), tame.mean);
-        }
+        // [`Cells::tame`] and [`Scaling::unit`], eight at a time.
+        let (own, zero) = (self.vectors(cpu), splat(cpu, 0.0));
+        let share = own.weight.simd_gt(zero).select(own.weight.recip(), zero);
+        let shift = own.sum * share;
+        let (mean, variance) = (own.origin + shift, own.squares * share - shift * shift);
+        let square = mean * mean;
+        let variance = variance.simd_gt(square.mul_add(ROUNDING * ROUNDING, SMALLEST_SQUARE)).select(variance, zero);
+        let zeros = (splat(cpu, scaling.total) - own.weight) * scaling.total.recip();
+        let unit = zeros.simd_lt(WEIGHT_ROUNDING).select(zero, zeros).mul_add(square, variance);
+        let unit = unit.simd_gt(zero).select(unit, square * scaling.of_a_constant());
+        let (mut units, mut means) = (*unit.simd_gt(SMALLEST_SQUARE).select(unit, zero), *mean);
         let mut wild_lanes = simd::nonzero_lanes(cpu, load(cpu, &self.wild_weight));
         while wild_lanes != 0 {
             let lane = wild_lanes.trailing_zeros() as usize;
@@ -214,11 +226,35 @@ impl<C: Cpu> Cells<Lanes<C>> {
     }
 }
 
+/// `log2 |cell|` to 0.05: a float's bits are a straight line between the powers of two.
 #[inline(always)]
 fn sizes<C: Cpu>(cpu: C, cells: Lanes<C>) -> Lanes<C> {
-    let mut sizes = *cells;
-    for size in &mut sizes {
-        *size = log2_size(*size);
+    /// Shifted into the mantissa of this power of two, the exponent's last bit is worth 1.
+    const CARRIER: f64 = 4096.0;
+    const MEAN_SHORTFALL: f64 = 0.043;
+    let carried = Lanes::from_bits((cells.abs().to_bits() >> 12) | splat(cpu, CARRIER).to_bits());
+    carried - (CARRIER + 1023.0 - MEAN_SHORTFALL)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::simd::dispatch;
+
+    #[test]
+    fn eight_columns_at_once_have_the_scales_of_their_tame_cells() {
+        let rows: Vec<Line> = (0..200)
+            .map(|i| {
+                let (wave, at) = (f64::from(i).sin() + 2.0, |row| f64::from(i == row) * 1e9);
+                [wave, wave + at(0), wave + at(1), wave + at(150), 1.7e9 + wave, f64::from(i % 7 == 0), 0.1, 0.0]
+            })
+            .collect();
+        let (mut cells, scaling) = (Cells::<Line>::default(), Scaling { total: 200.0, fit_intercept: true });
+        dispatch!(cpu => cells.add(cpu, rows.iter().map(|row| (row, 1.0))));
+        let (units, _) = dispatch!(cpu => cells.units_and_means(cpu, scaling));
+        for (lane, expected) in [0.5, 0.5, 0.5, 0.5, 0.5, 171.0 / 200.0, 0.0, 0.0].into_iter().enumerate() {
+            assert!((units[lane] - expected).abs() <= 0.02 * expected, "{lane}: {units:?}");
+            assert!((units[lane] - scaling.unit(cells.lane(lane).nonzeros(200.0))).abs() < 1e-12);
+        }
     }
-    load(cpu, &sizes)
 }

@@ -1,6 +1,6 @@
 //! Which columns are in use, and which of them are in the matrix. A column is in use once it has been non-zero.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use super::cells::{Cells, Line};
 use super::factor::Factor;
@@ -8,7 +8,7 @@ use super::head::Head;
 use super::tail::{Belief, Tail};
 use super::{Scratch, Stream, Update, for_each_tile};
 use crate::base::error::Result;
-use crate::base::simd::{self, Buffer, Cpu, LANES, dispatch};
+use crate::base::simd::{self, Buffer, LANES, dispatch};
 use crate::base::theta::Theta;
 use crate::cost::{MOST_VALUES_FOR_CLASSES, NARROW};
 use crate::data::{Block, Pick, Tile};
@@ -35,23 +35,50 @@ pub enum Place {
 pub struct Layout {
     /// The matrix's columns, in rising order.
     pub matrix: Vec<u32>,
-    places: HashMap<u32, Place, foldhash::fast::FixedState>,
+    /// For each column up to the last in use: 0 if it is not, or else its place, with the matrix's first. One read is
+    /// much quicker than a hash table's two, and it takes half of what `coef_` does.
+    places: Vec<u32>,
+    in_use: usize,
 }
 
 impl Layout {
     pub fn new(matrix: Vec<u32>, tail: &[u32]) -> Self {
-        let in_matrix = matrix.iter().enumerate().map(|(slot, &column)| (column, Place::Matrix(slot as u16)));
-        let in_tail = tail.iter().enumerate().map(|(slot, &column)| (column, Place::Tail(slot as u32)));
-        Self { places: in_matrix.chain(in_tail).collect(), matrix }
+        let mut layout = Self::default();
+        (0..).zip(tail).for_each(|(slot, &column)| layout.put(column, Place::Tail(slot)));
+        layout.set_matrix(matrix);
+        layout
     }
 
     pub fn len(&self) -> usize {
-        self.places.len()
+        self.in_use
+    }
+
+    fn set_matrix(&mut self, matrix: Vec<u32>) {
+        (0..).zip(&matrix).for_each(|(slot, &column)| self.put(column, Place::Matrix(slot)));
+        self.matrix = matrix;
+    }
+
+    fn put(&mut self, column: u32, place: Place) {
+        let column = column as usize;
+        if column >= self.places.len() {
+            self.places.resize(column + 1, 0);
+        }
+        self.in_use += usize::from(self.places[column] == 0);
+        self.places[column] = match place {
+            Place::Matrix(slot) => 1 + u32::from(slot),
+            Place::Tail(slot) => 1 + NARROW as u32 + slot,
+        };
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, column: u32) {
+        simd::prefetch(self.places.as_ptr().wrapping_add(column as usize));
     }
 
     #[inline(always)]
     pub fn find(&self, column: u32) -> Option<Place> {
-        self.places.get(&column).copied()
+        let place = self.places.get(column as usize)?.checked_sub(1)?;
+        Some(place.checked_sub(NARROW as u32).map_or(Place::Matrix(place as u16), Place::Tail))
     }
 
     #[inline(always)]
@@ -63,22 +90,26 @@ impl Layout {
         }
     }
 
-    /// Writes a row's values in the matrix's columns. `out` is padded.
-    #[inline(always)]
-    pub fn gather<C: Cpu>(&self, cpu: C, tile: Tile, i: usize, out: &mut [f64]) {
+    /// Writes a tile's values in the matrix's columns, as rows that are padded with zeros to the next whole vector.
+    #[inline(never)]
+    pub fn gather(&self, tile: Tile, panel: &mut [f64], width: usize) {
+        let (rows, columns) = (panel.chunks_exact_mut(width).enumerate(), self.matrix.len());
         match tile {
-            _ if self.matrix.len() == tile.columns() => {
-                tile.write_row(cpu, i, &mut out[..simd::padded(tile.columns())])
-            }
-            Tile::Dense(tile) => self.gather_dense(tile.stored_row(i), out),
-            Tile::Sparse(tile) => {
+            _ if columns == tile.columns() => dispatch!(cpu => for (i, out) in rows {
+                tile.write_row(cpu, i, out);
+            }),
+            Tile::Dense(tile) => rows.for_each(|(i, out)| {
+                self.gather_dense(tile.stored_row(i), out);
+                out[columns..].fill(0.0);
+            }),
+            Tile::Sparse(tile) => rows.for_each(|(i, out)| {
                 out.fill(0.0);
                 for (column, value) in tile.row(i).entries() {
                     if let Some(Place::Matrix(slot)) = self.find(column as u32) {
                         out[usize::from(slot)] = value;
                     }
                 }
-            }
+            }),
         }
     }
 
@@ -128,7 +159,7 @@ impl Stream {
         let starts = (0..self.parts()).map(|part| theta.coef(part % theta.outputs())[column as usize]);
         let place = Place::Tail(self.tail.len() as u32);
         self.tail.push(column, Cells::default(), starts.map(|coef| Belief { coef, anchor: coef, ..Belief::default() }));
-        self.layout.places.insert(column, place);
+        self.layout.put(column, place);
         place
     }
 
@@ -152,10 +183,7 @@ impl Stream {
         }
         self.cells =
             pack(sources.iter().map(|old| old.map_or_else(Cells::default, |old| self.cells_at(old))).collect());
-        self.layout
-            .places
-            .extend(columns.iter().enumerate().map(|(slot, &column)| (column, Place::Matrix(slot as u16))));
-        self.layout.matrix = columns;
+        self.layout.set_matrix(columns);
     }
 }
 
@@ -197,8 +225,11 @@ impl Update<'_> {
         let in_matrix =
             stream.layout.matrix.iter().enumerate().map(|(slot, &j)| (stream.cells_at(slot).activity(), 2.0, j));
         let in_tail = stream.tail.cells.iter().zip(&stream.tail.columns).map(|(cells, &j)| (cells.activity(), 1.0, j));
-        let mut ranked: Vec<(f64, f64, u32)> = in_matrix.chain(in_tail).filter(|column| column.0 > 0.0).collect();
         let (least, widest) = (tally.weight * (BUSY + BY_CHANCE / tally.rows), widest_matrix(self.theta.outputs()));
+        // Most of a long tail has no chance.
+        let weakest = in_matrix.clone().map(|column| column.0).fold(least, f64::min);
+        let floor = if stream.layout.matrix.len() >= NARROWEST_MATRIX { weakest } else { 0.0 };
+        let mut ranked: Vec<(f64, f64, u32)> = in_matrix.chain(in_tail.filter(|column| column.0 > floor)).collect();
         let busy = ranked.iter().filter(|column| column.0 > least).count();
         let size = if busy > widest { 0 } else { simd::padded(busy + 1) - 1 }.max(NARROWEST_MATRIX).min(widest);
         if ranked.len() > size {
@@ -257,7 +288,7 @@ impl Update<'_> {
                     }
                 })
             });
-            stream.layout.places.insert(column, Place::Tail(stream.tail.len() as u32));
+            stream.layout.put(column, Place::Tail(stream.tail.len() as u32));
             stream.tail.push(column, cells, beliefs);
         }
         for output in stream.memories.iter_mut().flat_map(|memory| &mut memory.outputs) {
@@ -303,7 +334,7 @@ impl Update<'_> {
         beliefs.copy_within(columns.len() * parts.., old * parts);
         beliefs.truncate(columns.len() * parts);
         if let Some(&moved) = columns.get(old) {
-            stream.layout.places.insert(moved, Place::Tail(old as u32));
+            stream.layout.put(moved, Place::Tail(old as u32));
         }
         cells
     }

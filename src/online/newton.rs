@@ -181,7 +181,7 @@ impl Update<'_> {
                 less: output.own_intercept,
                 masses: Some(&batch.masses[k * count..][..count]),
             };
-            let (products, centre) = piece.products(targets, is_centred, self.team, || Ok(()))?;
+            let (products, centre) = piece.products(targets, is_centred, self.team, None)?;
             output.head.sums.add_products(&products, &centre, retention, is_centred);
         }
         Ok(())

@@ -130,7 +130,7 @@ impl Parabolas {
         let reach =
             |k: usize| if row.variances[k].is_finite() { row.variances[k] * shrink * shrink * row.weight } else { 0.0 };
         margins.clone_from(start);
-        loss.at_rows(&[row.target], margins, terms);
+        evaluate(loss, row.target, margins, terms);
         direction.clear();
         direction.extend((0..start.len()).map(|k| -reach(k) * terms.slopes[k]));
         let largest = |values: &[f64]| values.iter().fold(0.0, |largest: f64, value| largest.max(value.abs()));
@@ -150,8 +150,20 @@ impl Parabolas {
             }
             length = next;
             (0..start.len()).for_each(|k| margins[k] = start[k] + length * direction[k]);
-            loss.at_rows(&[row.target], margins, terms);
+            evaluate(loss, row.target, margins, terms);
         }
+    }
+}
+
+/// One row's slopes and curvatures.
+#[inline(always)]
+fn evaluate(loss: Loss, target: f64, margins: &[f64], terms: &mut Terms) {
+    match (margins, &mut terms.slopes[..], &mut terms.curvatures[..]) {
+        ([margin], [slope], [curvature]) => {
+            let term = loss.at(target, *margin);
+            (*slope, *curvature) = (term.slope, term.curvature);
+        }
+        _ => loss.at_rows(&[target], margins, terms),
     }
 }
 

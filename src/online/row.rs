@@ -17,7 +17,7 @@ impl Update<'_> {
                 self.load(tile, i);
                 self.learn_loaded(block.y[row], block.weight(row))?;
             }
-            self.team.checkpoint()
+            if rows.count() > 1 { self.team.checkpoint() } else { Ok(()) }
         })
     }
 
@@ -56,6 +56,7 @@ impl Update<'_> {
     }
 
     pub(super) fn load_entries(&mut self, entries: &[(u32, f64)]) {
+        entries.iter().for_each(|entry| self.stream.layout.prefetch(entry.0));
         self.put_back();
         let nonzeros = entries.iter().filter(|entry| entry.1 != 0.0);
         if self.stream.tail.is_empty() {

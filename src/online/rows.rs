@@ -1,6 +1,7 @@
 //! Reading a call's rows, and refusing those that could stop it half-way, so that a small call can update the model in
 //! place.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use crate::base::error::{Error, Result};
@@ -25,7 +26,16 @@ pub fn part_of<'a>(rows: &Pick<'a>, places: Range<usize>) -> Pick<'a> {
 
 /// Shows `visit` the `rows` in tiles, each with its places among them.
 pub fn for_each_tile(x: &Matrix, rows: &Pick, mut visit: impl FnMut(Range<usize>, Tile) -> Result<()>) -> Result<()> {
-    let (origin, mut scratch, tile_rows) = (Centre::origin(), Scratch::default(), x.rows_holding(TILE_VALUES));
+    // Allocating is much of what a single row costs.
+    thread_local!(static FOR_ONE_ROW: Cell<Scratch> = Cell::default());
+    let origin = Centre::origin();
+    if rows.count() == 1 {
+        let mut scratch = FOR_ONE_ROW.take();
+        visit(0..1, x.tile(rows.clone(), Reading::distinct(&origin), &mut scratch)?)?;
+        FOR_ONE_ROW.set(scratch);
+        return Ok(());
+    }
+    let (mut scratch, tile_rows) = (Scratch::default(), x.rows_holding(TILE_VALUES));
     runs(0..rows.count(), x.shortest_run().next_multiple_of(tile_rows)).try_for_each(|run| {
         let tile = x.tile(part_of(rows, run.clone()), Reading::distinct(&origin), &mut scratch)?;
         runs(0..run.len(), tile_rows)

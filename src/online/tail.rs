@@ -55,6 +55,7 @@ impl Tail {
 
     #[inline(always)]
     pub fn prefetch(&self, slot: usize, parts: usize) {
+        simd::prefetch(self.columns.as_ptr().wrapping_add(slot));
         simd::prefetch_run(self.cells.as_ptr().wrapping_add(slot), 1);
         simd::prefetch_run(self.beliefs.as_ptr().wrapping_add(slot * parts), parts);
     }
@@ -286,9 +287,10 @@ impl Active {
             let others = (splat(cpu, total) - load(cpu, variances) * deviation * deviation).max(noise);
             let weighted = deviation / others;
             // Correlated columns have taught less than `h` says, so past the prior it grows by the power 4/5.
-            let (precision, prior) = (load(cpu, &belief.precision), load(cpu, &belief.prior).max(f64::MIN_POSITIVE));
-            let gained = weighted * deviation * simd::inverse_fourth_root((precision / prior + 1.0).min(f64::MAX));
-            belief.precision = *(precision + gained);
+            let prior_share = (load(cpu, variances) * load(cpu, &belief.prior)).max(f64::EPSILON);
+            let root = simd::inverse_fourth_root(prior_share);
+            let gained = (weighted * deviation) * ((prior_share * root) * (root * root));
+            belief.precision = *(load(cpu, &belief.precision) + gained);
             belief.pull = *weighted.mul_add(error, gained.mul_add(old, load(cpu, &belief.pull)));
             intercept_change = (old - own.update_coef(cpu, belief, holding).0).mul_add(centre, intercept_change);
         }

@@ -9,7 +9,7 @@ const MOST_WILD: f64 = 0.25;
 /// Values at one end of a column are a code, such as 9999 among years, if the scale is this many times less without them.
 const CODE: f64 = 10.0;
 /// Weights added in another order differ by about this share, which must not pass for zeros in a column of timestamps.
-const WEIGHT_ROUNDING: f64 = 1e-11;
+pub const WEIGHT_ROUNDING: f64 = 1e-11;
 
 /// Each column's `l2` under `l2="auto"`, for rows of this sum of weights and of squared weights.
 pub fn unit_free_l2(columns: &[Nonzeros], weight: f64, squared_weight: f64) -> Vec<f64> {
