@@ -159,3 +159,11 @@ def test_a_wide_huber_stream_survives_a_wild_first_target(delta):
     clean = X @ rng.normal(size=520) / 25
     y = np.append(1e20, clean[1:] + 0.3 * rng.normal(size=9999))
     assert rms(gdrs.GDRegressor(loss="huber", huber_delta=delta).partial_fit(X, y).predict(X) - clean) < 0.15
+
+
+@pytest.mark.parametrize("row", [0, 1500])
+def test_a_fill_value_does_not_pin_a_coefficient_in_the_tail(row):
+    X = np.random.default_rng(0).normal(size=(4000, 521))
+    X, y = X[:, 1:], X[:, 0] + 2 * X[:, -1]
+    X[row, -1] = -99_999
+    assert gdrs.GDRegressor(loss="huber").partial_fit(X, y).coef_[-1] == pytest.approx(2, abs=0.3)

@@ -121,16 +121,19 @@ impl Memory {
         }
     }
 
-    /// Sets the count of rows at which the prior is next chosen, given how many columns the matrix and the tail hold.
-    pub fn schedule_review(&mut self, rows: f64, in_matrix: usize, in_tail: usize) {
-        /// With so many rows for each column the prior hardly matters, and choosing it costs several solves.
+    /// Sets the count of rows at which the prior is next chosen, given how many columns the matrix and the tail hold,
+    /// and the share of the rows in which the matrix's rarest column is not zero.
+    pub fn schedule_review(&mut self, rows: f64, [in_matrix, in_tail]: [usize; 2], least_share: f64) {
+        /// With so many rows for each column the prior hardly matters.
         const AMPLE: f64 = 16.0;
+        /// Past this width, choosing it costs as much as many rows.
+        const COSTLY: usize = 32;
         /// Fewer rows than this change too little to be worth a review.
         const LEAST_GAP: f64 = 32.0;
         let next_multiple = |step: f64| ((rows / step).floor() + 1.0) * step;
-        let is_ample = in_tail == 0 && rows >= ALWAYS_REVIEWED.max(AMPLE * in_matrix as f64);
+        let is_ample = in_tail == 0 && rows >= ALWAYS_REVIEWED && least_share * rows > AMPLE * in_matrix as f64 + 0.5;
         let power_of_four = 4f64.powi((rows as u64).max(1).ilog(4) as i32 + 1);
-        self.next_review = if is_ample && in_matrix > 32 { power_of_four } else { next_multiple(quarter(rows)) };
+        self.next_review = if is_ample && in_matrix > COSTLY { power_of_four } else { next_multiple(quarter(rows)) };
         if self.forgets() {
             let gap = self.half_life.max(LEAST_GAP).max(4.0 * in_matrix as f64).max(0.5 * in_tail as f64);
             self.next_review = self.next_review.min(next_multiple(power_of_two_below(gap)));

@@ -71,8 +71,11 @@ impl Update<'_> {
     pub(super) fn schedule_review(&mut self, index: usize) {
         let stream = &mut *self.stream;
         // A large call admits its columns before it comes to them.
-        let seen = (0..stream.layout.matrix.len()).filter(|&slot| stream.cells_at(slot).activity() > 0.0).count();
-        stream.memories[index].schedule_review(self.tally.rows, seen, stream.tail.len());
+        let seen =
+            (0..stream.layout.matrix.len()).map(|slot| stream.cells_at(slot).activity()).filter(|&own| own > 0.0);
+        let (sizes, least_share) =
+            ([seen.clone().count(), stream.tail.len()], seen.fold(f64::MAX, f64::min) / self.tally.weight);
+        stream.memories[index].schedule_review(self.tally.rows, sizes, least_share);
     }
 
     /// Takes the columns' scales as they now are, and chooses the strengths. A solve must follow.

@@ -8,7 +8,7 @@
 //! So what the other columns are unsure of counts as noise. A row costs only its non-zeros.
 
 use super::cells::{Cells, Line, Scaling};
-use crate::base::simd::{self, Cpu, LANES, Lanes, Select, SimdBase, SimdFloat, exp_of_negative, load, splat};
+use crate::base::simd::{self, Cpu, LANES, Lanes, Select, SimdBase, SimdFloat, SimdMask, exp_of_negative, load, splat};
 use crate::base::theta::Theta;
 use crate::problem::penalty::Penalty;
 use crate::problem::scale::WILD;
@@ -262,6 +262,12 @@ impl Active {
             let change = (takes_part & !is_outgrown).select(prior - old_prior, splat(cpu, 0.0));
             belief.pull = *change.mul_add(from_anchor, load(cpu, &belief.pull));
             belief.prior = *takes_part.select(prior, old_prior);
+            // A scale that collapses was a wild cell's, which came too early to be known and has pinned the coefficient.
+            let was_wild = takes_part & (prior * (WILD * WILD)).simd_lt(old_prior);
+            if was_wild.any_true() {
+                belief.precision = *was_wild.select(splat(cpu, 0.0), load(cpu, &belief.precision));
+                belief.pull = *was_wild.select(prior * from_anchor, load(cpu, &belief.pull));
+            }
             let (new, p) = own.update_coef(cpu, belief, holding);
             let deviation = values - centre;
             predicted = old.mul_add(values, predicted);
