@@ -62,7 +62,7 @@ def test_with_many_rows_the_stream_is_the_fit():
 @pytest.mark.parametrize("options", [{}, {"l1": 0.05}, {"max_iter": 1, "tol": None}, {"fit_intercept": False}], ids=str)
 def test_a_fit_and_then_a_stream_is_a_stream_of_all_the_rows(method, options):
     X, y = problems.raw(400, 12)
-    X = np.column_stack([X, np.eye(30)[np.arange(400) ** 2 % 29]])
+    X = np.column_stack([X, np.eye(30)[np.arange(400) ** 2 % 29], X[:, 0] * (np.arange(400) % 5 == 0)])
     model = gdrs.GDRegressor("batch" if "l1" in options else method, **options).fit(X[:150], y[:150])
     expected = LEAST_SQUARES.streamed(X, y, **options).predict(X)
     assert_allclose(model.partial_fit(X[150:], y[150:]).predict(X), expected, atol=1e-5)

@@ -46,7 +46,10 @@ pub fn fit<'a>(
         let strategy = needs_curvature.then(|| Strategy::new(&data, settings)).transpose()?;
         let curvature = &strategy.as_ref().map_or_else(Plan::diagonal, |strategy| strategy.first.clone()).curvature;
         // The sizes of the cells can spare a classifier the pass that confirms its verdict.
-        let count_nonzeros = settings.l2.is_none() || loss.is_of_classes() || !cost::is_narrow(outputs, columns);
+        let count_nonzeros = settings.l2.is_none()
+            || stream_needs_counts(&data)
+            || loss.is_of_classes()
+            || !cost::is_narrow(outputs, columns);
         let point;
         (data, point) = data.surveyed(&Survey { loss: loss.for_survey(), curvature, fit_intercept, count_nonzeros })?;
         data = if settings.l2.is_none() { data.tamed()? } else { data };
@@ -55,4 +58,12 @@ pub fn fit<'a>(
     let problem = settings.problem(&data.nonzeros, data.shape.weight, data.shape.squared_weight);
     let solution = solve(Objective::new(&data, problem.clone()), settings, start, observer)?;
     Ok(Fitted { data, problem: Problem { loss: solution.carryover.loss, ..problem }, solution })
+}
+
+/// A stream's prior is scaled by each column's non-zeros. Without zeros the variance tells the same, and with many rows
+/// for each column the prior hardly matters.
+fn stream_needs_counts(data: &Dataset) -> bool {
+    const MANY: usize = 64;
+    let has_zeros = data.shape.sparse || data.shape.sample.columns.iter().any(|column| column.median == 0.0);
+    has_zeros && data.shape.counted_rows < MANY * data.shape.columns
 }
