@@ -90,7 +90,7 @@ impl Piece<'_> {
             centre[columns] = targets.values[heaviest] - targets.less;
         }
         let work = rows as f64 * (Precision::Double.work_per_row(centre.len()) + WORK_PER_CELL * centre.len() as f64);
-        let most_shards = MOST_SHARDS.min(rows.div_ceil(2 * SLAB_ROWS.max(columns)));
+        let most_shards = MOST_SHARDS.min(rows.div_ceil(SLAB_ROWS.max(columns)));
         let shards = ((work / SHARD_WORK) as usize).clamp(1, most_shards);
         let places_of = |shard: usize| rows * shard / shards..rows * (shard + 1) / shards;
         let threads = if shards > 1 { team.claim_threads(work) } else { 1 };

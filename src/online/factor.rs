@@ -1,9 +1,10 @@
 //! `L D L'` of a stream's products plus a ridge. A row changes it in `columns^2` steps, where a new one takes `columns^3`.
 
+use super::cells::Line;
 use super::sums::Sums;
 use crate::base::error::Result;
 use crate::base::parallel::Team;
-use crate::base::simd::{self, Buffer, Cpu, LANES, SimdBase, SimdFloat, Tail, dispatch};
+use crate::base::simd::{self, Buffer, Cpu, LANES, Select, SimdBase, SimdFloat, Tail, dispatch};
 use crate::linalg::cholesky::{self, Diagonal};
 use crate::linalg::{MatMut, MatRef};
 
@@ -99,7 +100,7 @@ impl Factor {
         if stale.len() > 1 + self.size() / 16 || !stale.iter().all(can_grow) {
             return self.factorise(sums, retention, wanted, team);
         }
-        let (mut row, mut gains) = (vec![0.0; self.stride()], vec![0.0; self.size()]);
+        let (mut row, mut gains) = (vec![0.0; self.stride()], vec![0.0; self.stride()]);
         for j in stale {
             row.fill(0.0);
             row[j] = 1.0;
@@ -166,24 +167,42 @@ impl Factor {
     /// Adds `weight * row row'` by square-root-free Givens rotations. `row` is padded, and used up. What is left in
     /// `gains` is half-way to the row's step: see [`Self::finish_step`].
     #[inline(always)]
-    pub fn add_row<C: Cpu>(&mut self, cpu: C, mut weight: f64, row: &mut [f64], gains: &mut [f64]) {
-        let (row, stride) = (simd::lines_mut(row), self.stride());
-        for (j, (column, own_pivot)) in self.lower.chunks_exact_mut(stride).zip(&mut self.pivots).enumerate() {
-            let entry = row[j / LANES][j % LANES];
-            let pivot = *own_pivot + weight * entry * entry;
-            if entry == 0.0 || pivot == 0.0 {
-                gains[j] = 0.0;
-                continue;
+    pub fn add_row<C: Cpu>(&mut self, cpu: C, weight: f64, row: &mut [f64], gains: &mut [f64]) {
+        let (count, row) = (self.stride() / LANES, simd::lines_mut(row));
+        let bands = simd::lines_mut(&mut self.lower).chunks_mut(LANES * count).zip(self.pivots.chunks_mut(LANES));
+        let mut variance = weight.recip();
+        for (first, ((band, pivots), gains)) in bands.zip(simd::lines_mut(gains)).enumerate() {
+            // Only the last band has fewer than eight columns, and nothing lies below it.
+            let (mut corner, mut own_pivots) = ([[0.0; LANES]; LANES], [0.0; LANES]);
+            for k in (0..LANES).filter(|&k| k < pivots.len()) {
+                (corner[k], own_pivots[k]) = (band[k * count + first], pivots[k]);
             }
-            let inverse = pivot.recip();
-            let (kept, gained) = (*own_pivot * inverse, weight * entry * inverse);
-            (*own_pivot, weight, gains[j]) = (pivot, weight * kept, gained);
-            // In the first vector, the lanes up to the diagonal are finished with.
-            let mut done = Some(Tail::of(cpu, j + 1));
-            for (old, rest) in simd::lines_mut(column)[j / LANES..].iter_mut().zip(&mut row[j / LANES..]) {
-                let (l, x) = (simd::load(cpu, old), simd::load(cpu, rest));
-                l.mul_add(-entry, x).store_array(rest);
-                done.take().map_or(x, |done| done.clear(x)).mul_add(gained, l * kept).store_array(old);
+            let mut entries = row[first];
+            for k in 0..LANES {
+                for i in k + 1..LANES {
+                    entries[i] -= corner[k][i] * entries[k];
+                }
+            }
+            let kept;
+            (kept, *gains) = rotations(cpu, &entries, &mut own_pivots, &mut variance);
+            let mut x = simd::load(cpu, &row[first]);
+            for k in (0..LANES).filter(|&k| k < pivots.len()) {
+                // The lanes up to the diagonal are finished with.
+                let (l, rest) = (simd::load(cpu, &corner[k]), Tail::of(cpu, k + 1).clear(x));
+                rest.mul_add(gains[k], l * kept[k]).store_array(&mut band[k * count + first]);
+                x = l.mul_add(-entries[k], x);
+            }
+            pivots.iter_mut().zip(own_pivots).for_each(|(pivot, new)| *pivot = new);
+            let gains = *gains;
+            for line in first + 1..count {
+                let mut x = simd::load(cpu, &row[line]);
+                for k in 0..LANES {
+                    let old = &mut band[k * count + line];
+                    let l = simd::load(cpu, old);
+                    x.mul_add(gains[k], l * kept[k]).store_array(old);
+                    x = l.mul_add(-entries[k], x);
+                }
+                x.store_array(&mut row[line]);
             }
         }
     }
@@ -224,6 +243,25 @@ const ROUNDING: f64 = 1e-9;
 const DRIFT: f64 = 0.2;
 /// Long-forgotten correlations go to zero before they become subnormal, which is slow on many CPUs.
 const FORGOTTEN: f64 = 1e-200;
+
+/// Eight rotations at once: the share of each column that is kept, and the share of the row that it gains. `variance` is
+/// one over the weight that the row has left. Unlike the weight, it grows by a sum, so no division waits for another.
+#[inline(always)]
+fn rotations<C: Cpu>(cpu: C, entries: &Line, pivots: &mut Line, variance: &mut f64) -> (Line, Line) {
+    /// A held column takes all of the row's weight. This stands for infinity, and can still be summed.
+    const ALL: f64 = 1e300;
+    let (zero, entries, old) = (simd::splat(cpu, 0.0), simd::load(cpu, entries), simd::load(cpu, pivots));
+    let is_idle = entries.simd_eq(zero);
+    let (added, mut before) = (*is_idle.select(zero, (entries / old * entries).min(ALL)), [0.0; LANES]);
+    for k in 0..LANES {
+        (before[k], *variance) = (*variance, *variance + added[k]);
+    }
+    let weighted = entries / simd::load(cpu, &before);
+    let new = weighted.mul_add(entries, old);
+    let (is_idle, inverse) = (is_idle | new.simd_eq(zero), new.recip());
+    *pivots = *new;
+    (*is_idle.select(simd::splat(cpu, 1.0), old * inverse), *is_idle.select(zero, weighted * inverse))
+}
 
 #[inline(always)]
 fn has_drifted(have: f64, want: f64) -> bool {

@@ -139,13 +139,14 @@ impl Head {
         let Scratch { deviation, row: free_part, step, .. } = scratch;
         self.factor.free_part(deviation, free_part);
         deviation[self.sums.columns()] = row.residual + simd::dot_on(cpu, deviation, &self.coef);
-        let coupling = self.sums.add_row(cpu, deviation, row.mass, row.retention, row.is_centred);
-        self.factor.add_row(cpu, coupling, free_part, step);
+        self.factor.add_row(cpu, self.sums.coupling(row.mass, row.retention, row.is_centred), free_part, step);
         if self.is_settled {
             self.factor.finish_step(step);
             step[self.sums.columns()..].fill(0.0);
             simd::add_scaled_on(cpu, &mut self.coef, row.residual, step);
         }
+        // Last, since the sums push the factor out of the nearest cache.
+        self.sums.add_row(cpu, deviation, row.mass, row.retention, row.is_centred);
     }
 
     /// Moves the coefficients to the minimum, from the sums alone.

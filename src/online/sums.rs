@@ -70,14 +70,21 @@ impl Sums {
         self.mean[self.columns] + (self.mean_rest[self.columns] + sum.reduce_sum())
     }
 
-    /// Welford's update: new rows of weight `mass`, at `deviation` from the mean, move it by their share. Returns the
-    /// rest of their weight, which belongs to the products.
+    /// Welford's update: new rows of weight `mass` move the mean by their share, and this is the rest of their weight,
+    /// which belongs to the products.
+    #[inline(always)]
+    pub fn coupling(&self, mass: f64, retention: f64, is_centred: bool) -> f64 {
+        let earlier = retention * self.mass;
+        if is_centred && mass > 0.0 { earlier * (mass / (earlier + mass)) } else { mass }
+    }
+
+    /// For new rows at `deviation` from the mean. Returns their [`Self::coupling`].
     #[inline(always)]
     fn move_mean<C: Cpu>(&mut self, cpu: C, deviation: &[f64], mass: f64, retention: f64, is_centred: bool) -> f64 {
-        let earlier = retention * self.mass;
-        self.mass = earlier + mass;
+        let coupling = self.coupling(mass, retention, is_centred);
+        self.mass = retention * self.mass + mass;
         if !is_centred || self.mass == 0.0 {
-            return mass;
+            return coupling;
         }
         let share = mass / self.mass;
         let means = lines_mut(&mut self.mean).iter_mut().zip(lines_mut(&mut self.mean_rest));
@@ -87,12 +94,12 @@ impl Sums {
             new.store_array(mean);
             (step - (new - old)).store_array(rest);
         }
-        earlier * share
+        coupling
     }
 
-    /// Fades the sums and adds a row. Returns the weight with which `deviation` joined the products.
+    /// Fades the sums and adds a row.
     #[inline(always)]
-    pub fn add_row<C: Cpu>(&mut self, cpu: C, deviation: &[f64], mass: f64, retention: f64, is_centred: bool) -> f64 {
+    pub fn add_row<C: Cpu>(&mut self, cpu: C, deviation: &[f64], mass: f64, retention: f64, is_centred: bool) {
         let (coupling, width) = (self.move_mean(cpu, deviation, mass, retention, is_centred), self.width());
         let (deviation, count) = (&lines(deviation)[..width / LANES], width / LANES);
         for (first, band) in lines_mut(&mut self.products).chunks_exact_mut(width).enumerate() {
@@ -105,7 +112,6 @@ impl Sums {
                 }
             }
         }
-        coupling
     }
 
     /// Fades the sums and adds many rows, given as the products of `(x - centre, target - centre, 1)`.

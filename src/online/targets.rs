@@ -1,5 +1,7 @@
 //! What a stream watches in its targets: whether classes come in runs, and how large residuals usually are.
 
+use crate::problem::loss::DELTA_PER_MEDIAN;
+
 /// Counts how often the label goes back to a class seen before, and how often it would by chance.
 #[derive(Clone, Default)]
 pub struct LabelOrder {
@@ -81,6 +83,3 @@ impl ResidualScale {
             .then(|| self.size / std::mem::replace(&mut self.reference, self.size))
     }
 }
-
-/// 1.345 gives 95% of the efficiency of least squares on normal errors, whose median size is 0.6745 deviations.
-const DELTA_PER_MEDIAN: f64 = 1.345 / 0.674_489_750_196_081_7;

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{CurvatureKind, Description, LossFunction, Parameters, Term, Terms};
 
+/// 1.345 gives 95% of the efficiency of least squares on normal errors, whose median size is 0.6745 deviations.
+pub const DELTA_PER_MEDIAN: f64 = 1.345 / 0.674_489_750_196_081_7;
 /// Of the curvature `delta / |error|` that reweighted least squares gives an outlier. Newton's method gives none.
 const OUTLIER_SHARE: f64 = 0.1;
 

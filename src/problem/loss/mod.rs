@@ -12,6 +12,7 @@ pub mod tests;
 
 use serde::{Deserialize, Serialize};
 
+pub use huber::DELTA_PER_MEDIAN;
 pub use softmax::probabilities;
 
 use crate::base::error::{Error, Result};

@@ -4,10 +4,8 @@ use crate::base::error::Result;
 use crate::base::theta::Theta;
 use crate::dataset::Dataset;
 use crate::pass::{Histogram, ResidualSizes, Trial};
-use crate::problem::loss::Loss;
+use crate::problem::loss::{DELTA_PER_MEDIAN, Loss};
 
-/// 1.345 gives 95% of the efficiency of least squares on normal errors, whose median size is 0.6745 deviations.
-const DELTA_PER_MEDIAN: f64 = 1.345 / 0.674_489_750_196_081_7;
 const MOST_UPDATES: usize = 100;
 /// A relative change this small moves no coefficient by more than the default `tol` allows.
 const SETTLED: f64 = 1e-6;
