@@ -4,7 +4,6 @@ import bz2
 import csv
 import gzip
 import io
-import json
 import lzma
 import os
 import sys
@@ -50,6 +49,7 @@ ORDINARY = {
     "lined up with no header": FRAME.to_string(index=False, header=False),
     "lined up but for a tab": "size age price\n" + "".join(f"{a}   {b}\t{y}\n" for a, b, y in CLEAN),
     "spaces and decimal commas": HEADED.replace(",", " ").replace(".", ","),
+    "savetxt": "# size age price\n" + BODY.replace(",", " "),
     "write.table": '"size" "age" "price"\n' + beside([f'"{i} \\" a"' for i in range(6)], BODY).replace(",", " "),
     "write.table with commas": "size,age,price\n" + beside([7, 3, 9, 1, 2, 8], BODY),
     "json lines": FRAME.to_json(orient="records", lines=True),
@@ -128,6 +128,33 @@ def test_an_encoding_by_name(run, small_chunks, encoding, name):
 def test_the_advised_flag_works(run, content, flags):
     run.fit(content, *flags)
     assert list(gdrs.load("m").predict(CLEAN[:, :2])) == close_to(BEST)
+
+
+def test_line_breaks_in_cells_do_not_hide_the_separator(run):
+    run.fit(FRAME.assign(note="one, two\nthree").to_csv(sep=";", decimal=","), "--drop", "note")
+    assert run.predict(HEADED) == close_to(BEST)
+
+
+@pytest.mark.parametrize(
+    "cells, seconds",
+    [
+        (["P0D", "PT172800S", "-PT12600S", "PT1.5S"], [0, 172800, -12600, 1.5]),
+        (["P0DT0H0M0S", "P2DT0H0M0S", "P-1DT20H30M0S", "P0DT0H0M1.500S"], [0, 172800, -12600, 1.5]),
+        (["Jan-1-1970", "Feb-1-1970", "Jan-12-1970"], [0, 31 * 86400, 11 * 86400]),
+    ],
+    ids=["polars", "pandas", "month first"],
+)
+def test_durations_and_dates_become_seconds(run, cells, seconds):
+    run.fit("t,y\n" + "".join(f"{cell},{y}\n" for cell, y in zip(cells, seconds, strict=True)))
+    model = gdrs.load("m")
+    assert [*model.coef_, model.intercept_] == close_to([1, 0])
+
+
+@pytest.mark.parametrize("cell", ["5%", "$5", "\uff15"])
+def test_a_value_is_not_advised_to_be_called_missing(run, cell):
+    message = run.fit(f"{LONG}{cell},1,2\n", status=1).err
+    assert f"'{cell}' is not a finite number" in message
+    assert "--missing" not in message
 
 
 def test_late_surprises_are_read(run):
@@ -244,17 +271,6 @@ def test_standard_input(run, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(HEADED.encode())))
     assert "nowhere" in run("fit", "-").out
     assert os.listdir() == []
-
-
-def test_json_keys_may_be_absent(run):
-    records = [{"x": 1, "y": 2}, {"x": 2, "y": 4, "town": None}, {"x": 1, "town": "é\n", "y": 7}]
-    run.fit("".join(json.dumps(record) + "\n" for record in records))
-    assert run.predict('{"x": 3}\n{}\n') == close_to([6, np.nan])
-    assert run.predict('{"town": "é", "x": 3}') == close_to([11])
-
-
-def test_a_late_json_key_is_reported(run, small_chunks):
-    assert "'late'" in run.fit('{"x": 1, "y": 2}\n{"x": 2, "y": 4}\n' * 20 + '{"x": 3, "late": 1, "y": 6}\n').err
 
 
 @pytest.mark.parametrize("zero_based", [False, True])

@@ -1,5 +1,6 @@
 //! A cell as seconds: a date since 1970, a time since midnight, or a duration.
 
+use jiff::SignedDuration;
 use jiff::civil::Date;
 use jiff::fmt::strtime::BrokenDownTime;
 
@@ -44,8 +45,11 @@ pub fn time(cell: &str) -> Option<f64> {
     (rest.is_empty() && (mark == ':' || cell.matches('.').count() == 2)).then_some(seconds)
 }
 
-/// `26:00:00`, or as Python and pandas write it: `1 day, 2:00:00`, `-1 days +22:00:00`, `3 days`.
+/// `26:00:00`, or as Python and pandas write it: `1 day, 2:00:00`, `-1 days +22:00:00`, `3 days`. Or in ISO 8601.
 pub fn duration(cell: &str) -> Option<f64> {
+    if cell.trim_start_matches('-').starts_with('P') {
+        return iso_duration(cell);
+    }
     let (days, rest) = match cell.split_once(" day") {
         Some((days, rest)) => (days.parse::<i32>().ok()?, rest.trim_start_matches(['s', ',', ' ', '+'])),
         None => (0, cell),
@@ -56,6 +60,16 @@ pub fn duration(cell: &str) -> Option<f64> {
     // Without seconds, 25:30 may be hours or minutes.
     let (hours, seconds, after) = hours_and_seconds(rest, ':').filter(|_| rest.matches(':').count() == 2)?;
     after.is_empty().then_some(f64::from(days) * DAY + f64::from(hours) * 3600.0 + seconds)
+}
+
+/// As polars writes it, `-PT105S` or `P0D`, or pandas, `P-1DT20H30M0S`. A code such as `P1D` may well be a level.
+fn iso_duration(cell: &str) -> Option<f64> {
+    let seconds = |text: &str| Some(text.parse::<SignedDuration>().ok().filter(|_| text.ends_with('S'))?.as_secs_f64());
+    match cell.strip_prefix('P').and_then(|rest| rest.split_once("DT")) {
+        Some((days, clock)) => Some(f64::from(days.parse::<i32>().ok()?) * DAY + seconds(&format!("PT{clock}"))?),
+        None if cell == "P0D" => Some(0.0),
+        None => seconds(cell),
+    }
 }
 
 fn time_of_day(parts: &BrokenDownTime) -> Option<f64> {

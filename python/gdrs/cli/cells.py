@@ -22,7 +22,7 @@ MEASUREMENT = r"[-+]?\d+([.,]\d+)?\s?([^\W\d_][\w/]{0,7}|°[CF]?)"
 FEWEST_MEASUREMENTS = 20
 CALENDARS = (
     *("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%d.%m.%y", "%Y/%m/%d", "%Y.%m.%d"),
-    *("%Y-%m", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
+    *("%Y-%m", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b-%d-%Y", "%b %d %Y"),
 )
 
 
@@ -53,6 +53,11 @@ class Decimal(NamedTuple):
     mark: str
     is_given: bool = False
     is_certain: bool = False
+
+
+def is_numeral(cell: str) -> bool:
+    """Whether it looks like a finite number, in any notation."""
+    return bool(re.search(r"\d", cell) and re.fullmatch(NUMERAL, cell))
 
 
 def unit_of(cells: Sequence[str]) -> str:

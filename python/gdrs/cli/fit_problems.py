@@ -10,7 +10,7 @@ import numpy as np
 from gdrs import _core
 from gdrs._ambiguity import FEWEST_IDS
 from gdrs._labels import MOST_CLASSES
-from gdrs.cli.cells import AmbiguityError, Decimal, Format, find_format
+from gdrs.cli.cells import AmbiguityError, Decimal, Format, find_format, is_numeral
 from gdrs.cli.columns import Column, Roles, folded
 from gdrs.cli.problems import Problems, Remedy
 from gdrs.cli.reader import Block, Reader
@@ -162,9 +162,9 @@ def most_levels(column: Column) -> int:
 
 
 def could_be_markers(cells: Sequence[str]) -> bool:
-    """A number would mark its value as missing in every column."""
+    """A number would mark its value as missing in every column, and one such as `5%` is a value to be mended."""
     are_words = all(cell.isprintable() and "," not in cell and len(cell) <= LONGEST_MARKER for cell in cells)
-    return 0 < len(cells) <= MOST_MARKERS and are_words and not Format().reads(cells).any()
+    return 0 < len(cells) <= MOST_MARKERS and are_words and not any(map(is_numeral, cells))
 
 
 def quantities_among(texts: Collection[str]) -> Format | None:

@@ -6,12 +6,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gdrs.cli.cells import DATE, MISSING, NUMERAL
+from gdrs.cli.cells import DATE, MISSING, is_numeral
 from gdrs.cli.terminal import listed, quoted
 
 Row = Sequence[str]
 
 SEPARATORS = (b"\t", b";", b"|", b",")  # the comma loses ties, because it also occurs inside numbers
+QUOTED_CELL = rb'"(?<![^\s,;|]")[^"]*(?:""[^"]*)*"(?![^\s,;|])'  # which may span lines, unlike the quote of `5" pipe`
 SPACES = ""  # as a separator: any run of spaces and tabs
 BLANK = " \t\xa0,"  # a spreadsheet that took semicolons for text pads rows with commas
 VALUE = re.compile(r"[-+.,]*\d[-+.,:/\d\sTZe]*|true|false", re.IGNORECASE)
@@ -42,7 +43,7 @@ def is_blank(cell: str) -> bool:
 
 
 def is_value(cell: str) -> bool:
-    return bool(VALUE.fullmatch(cell) or (re.search(r"\d", cell) and re.fullmatch(NUMERAL, cell)))
+    return VALUE.fullmatch(cell) is not None or is_numeral(cell)
 
 
 def is_text(cell: str) -> bool:
@@ -51,6 +52,7 @@ def is_text(cell: str) -> bool:
 
 def find_separator(lines: Sequence[bytes]) -> str:
     """The separator that cuts the most lines into the same number of cells. No line is blank."""
+    lines = re.sub(QUOTED_CELL, b"_", b"\n".join(lines)).split(b"\n")
     lines = [re.sub(rb'"[^"]*"', b"_", line) if b'"' in line else line for line in lines]
 
     def agreeing_lines(separator: bytes) -> int:

@@ -136,6 +136,9 @@ class Delimited(Text):
         most_cells = max(SAMPLE_CELLS, FEWEST_SAMPLE_ROWS * min(widest, MOST_COLUMNS + 1))
         with self._naming_lines():
             first = read.first_rows(chunks.head(separator), separator, SAMPLE_ROWS, most_cells)
+        for cells, _, _ in first:  # NumPy starts its header with a `#`, which spaces make a cell of its own.
+            if not separator.strip() and cells[:1] == ["#"] and len(cells) == len(first[-1][0]) + 1:
+                del cells[0]
         self.width = check_width(max(len(cells) for cells, _, _ in first))
         filled = [row for row in first if not all(map(is_blank, row[0]))]
         if not filled:
