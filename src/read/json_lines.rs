@@ -31,15 +31,18 @@ pub fn fill(text: &str, names: &[String], batch: &mut Batch) -> Result<(Taken, O
     while !rest.is_empty() && !batch.is_full() {
         let (record, mut next);
         ((record, rest), next) = (split_line(rest), 0);
+        let mut has_value = false;
         let is_row = visit(record, line, |key, value| {
+            let value = Some(value).filter(|it| it.get() != "null");
+            has_value |= value.is_some();
             // Keys mostly come in the same order in every row.
             let is_next = names.get(next).is_some_and(|name| *name == key);
             match if is_next { Some(next) } else { places.get(&*key).copied() } {
-                Some(place) => (values[place], next) = (Some(value).filter(|it| it.get() != "null"), place + 1),
+                Some(place) => (values[place], next) = (value, place + 1),
                 None => _ = stranger.get_or_insert_with(|| key.into_owned()),
             }
         })?;
-        if values.iter().any(Option::is_some) {
+        if has_value {
             for (usage, value) in batch.plan().uses.iter().zip(&mut values) {
                 batch.put(
                     usage,

@@ -3,9 +3,9 @@
 A file becomes a model in these steps, one module each:
 
     inputs     finds the files, and `chunks` reads their bytes
-    text       opens CSV, JSON Lines or LIBSVM as a `source`, whose `layout` it finds; or `parquet` does
-    columns    says what each column is for, and finds those columns in later files
-    reader     streams those columns as blocks, once `cells` has found how they are written
+    opening    makes each a `source` with a `layout`: `text` (CSV and LIBSVM), `json_lines` or `parquet`
+    columns    says what each column is for, and finds those columns in later files; `keys` finds late ones
+    reader     streams those columns as blocks, once `cells` has found how they are written; `records` streams dicts
     problems   gathers all that is wrong with them into one message, as does `fit_problems`
     rows       makes a block into the estimator's table, which `spool` keeps for further passes
 """

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gdrs.cli.cells import MISSING
+from gdrs.cli.json_lines import JsonLines
 from gdrs.cli.layout import ASK
 from gdrs.cli.source import Source
 from gdrs.cli.terminal import counted, listed, note, quoted
-from gdrs.cli.text import JsonLines
 
 VERSION = 1
 ROLES = ("feature", "target", "weight", "dropped")
@@ -173,14 +173,10 @@ def match_columns(source: Source, roles: Roles, learning: bool, target: str | No
         return {roles.target: 0}
     if roles.first_index is not None:
         raise ValueError("the model was fitted to LIBSVM rows, and this file has none")
+    if isinstance(source, JsonLines) and roles.named:
+        expect_features(source, roles)
     source.add_partitions({column.name for column in roles.columns})
     header = Header(source)
-    if isinstance(source, JsonLines) and roles.named:
-        absent = [column.name for column in roles.having("feature") if not header.named(column.name)]
-        if 0 < len(absent) < len(roles.having("feature")):
-            note(f"{source}: no record at its start has {listed(absent)}")
-            source.expect(absent)
-            header = Header(source)
     places = {} if target is None else {roles.target: header.find(target)}
     if roles.named and header.has_names:
         places = match_by_name(source, header, roles, learning, places)
@@ -189,6 +185,14 @@ def match_columns(source: Source, roles: Roles, learning: bool, target: str | No
     if len(set(places.values())) < len(places):
         raise ValueError("one of its columns stands for two of the model's. Check the names and --target")
     return {column: place for column, place in places.items() if column.role != "dropped"}
+
+
+def expect_features(source: JsonLines, roles: Roles) -> None:
+    header, features = Header(source), [column.name for column in roles.having("feature")]
+    absent = [name for name in features if not header.named(name) and name not in source.origin.partitions]
+    if 0 < len(absent) < len(features):
+        note(f"{source}: no record at its start has {listed(absent)}")
+        source.expect(absent)
 
 
 def match_by_name(source: Source, header: Header, roles: Roles, learning: bool, places: Places) -> Places:
@@ -206,13 +210,18 @@ def match_by_name(source: Source, header: Header, roles: Roles, learning: bool, 
     taken = {*places.values(), *(i for column in roles.having("dropped") for i in header.named(column.name))}
     others = {place: name for place, name in header.names.items() if place not in taken}
     if learning and roles.target not in places:
-        if len(others) != 1:
-            raise ValueError("the model does not know its target's name. Give --target")
-        places[roles.target], name = others.popitem()
-        note(f"{source}: the target is {quoted(name)}")
+        places[roles.target] = unnamed_target(source, list(others))
+        others.clear()
     if others:
         note(f"{source}: left out columns that the model does not use: {listed(list(others.values()))}")
     return places
+
+
+def unnamed_target(source: Source, unused: Sequence[int]) -> int:
+    if len(unused) != 1:
+        raise ValueError("the model does not know its target's name. Give --target")
+    note(f"{source}: the target is {quoted(source.layout.names[unused[0]])}")
+    return unused[0]
 
 
 def match_by_position(source: Source, roles: Roles, learning: bool, places: Places) -> Places:

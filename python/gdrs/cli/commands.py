@@ -14,12 +14,15 @@ from gdrs._rows import Csr
 from gdrs.cli import parameters, report
 from gdrs.cli.columns import Column, Roles, match_columns, roles_of
 from gdrs.cli.inputs import STANDARD_INPUT, Input, find_inputs
+from gdrs.cli.json_lines import JsonLines
+from gdrs.cli.opening import file_options, opened
 from gdrs.cli.output import Writer, check_output, writing
 from gdrs.cli.problems import Problems
-from gdrs.cli.reader import Reader, file_options, opened
+from gdrs.cli.reader import Reader
+from gdrs.cli.records import RecordReader
 from gdrs.cli.rows import UNKNOWN, Classes, Mask, Rows, Sieve, needed_to_learn, shifted
 from gdrs.cli.score import Score
-from gdrs.cli.source import Texts
+from gdrs.cli.source import Source
 from gdrs.cli.terminal import counted, listed, note, quoted
 
 # Keeps a block's probabilities to 16 MB, however many classes there are.
@@ -36,12 +39,21 @@ class Saved:
         self.roles: Roles = roles_of(self.model)
         self.labels: Any = getattr(self.model, "classes_", None)
         self.sieve = Sieve(None if self.labels is None else Classes(self.labels))
-        self._takes_tables = self.model._features() is not None
+        schema = model._learned().model.schema
+        self._takes_tables = schema is not None
+        self._began_with_records = schema is not None and schema.origin == "records"
         self.learns_gaps = self.model.missing == "learn" and self._takes_tables
         self._first_index = self.roles.first_index
         self._has_noted_indices = False
 
+    def reader(self, source: Source, learning: bool, target: str | None) -> Reader:
+        if isinstance(source, JsonLines) and self._began_with_records:
+            return RecordReader(source, self.roles, learning, target)
+        return Reader(source, self.roles, match_columns(source, self.roles, learning, target))
+
     def features(self, rows: Rows) -> Any:
+        if isinstance(rows.features, list):
+            return rows.features
         if isinstance(rows.features, Csr):
             return self._sparse(rows.features)
         if not self._takes_tables:
@@ -73,7 +85,7 @@ def predict(arguments: Namespace) -> None:
     with writing(output, saved.labels, arguments.probabilities) as writer:
         for origin in inputs:
             with opened(origin, file_options(arguments, _params.threads(saved.model.n_jobs))) as source:
-                reader = Reader(source, saved.roles, match_columns(source, saved.roles, False, arguments.target))
+                reader = saved.reader(source, False, arguments.target)
                 problems, unseen = Problems(arguments.words, saved.roles), UnseenLevels(saved.roles)
                 problems.begin(reader)
                 for block in reader.blocks():
@@ -125,10 +137,8 @@ class UnseenLevels:
 
     def count(self, rows: Rows) -> None:
         for name, known in self._known.items():
-            cells = rows.features[name]  # type: ignore[call-overload]
-            assert isinstance(cells, Texts)
-            for level, count in zip(map(_core.spell, cells.spellings), cells.counts().tolist(), strict=True):
-                if count and level not in known:
+            for spelling, count in rows.spellings(name):
+                if count and (level := _core.spell(spelling)) not in known:
                     self._rows[name] += count
                     if len(self._examples[name]) < EXAMPLES:
                         self._examples[name][level] = None
@@ -148,13 +158,13 @@ def update(arguments: Namespace) -> None:
     threads = model.set_params(**parameters.chosen(arguments, type(model)))._checked().threads
     check_output(arguments.model, inputs)
     needed = needed_to_learn(roles, saved.learns_gaps, skip)
-    problems, learned = Problems(arguments.words, roles), 0
+    problems, columns, learned = Problems(arguments.words, roles), set(roles.columns), 0
     for origin in inputs:
         with opened(origin, file_options(arguments, threads)) as source:
-            reader = Reader(source, roles, match_columns(source, roles, True, arguments.target))
+            reader = saved.reader(source, True, arguments.target)
             problems.begin(reader)
             for block in reader.blocks():
-                problems.watch(block, reader.places, gapless=() if skip else needed)
+                problems.watch(block, columns, gapless=() if skip else needed)
                 if saved.sieve.classes is not None:
                     watch_classes(problems, block, roles.target, saved.sieve.classes)
                 if problems.has_seen_enough:
@@ -172,7 +182,7 @@ def update(arguments: Namespace) -> None:
     if learned:
         model.save(arguments.model)
     report.fact("Learned", f"{counted(learned, 'row')}, for {model.n_samples_seen_:,} in all")
-    report.print_new_levels(roles, roles_of(model))
+    report.print_growth(roles, roles_of(model))
     report.print_coefficients(model, roles, report.FIRST_COEFFICIENTS)
     report.fact("Saved" if learned else "Unchanged", arguments.model)
 

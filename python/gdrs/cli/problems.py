@@ -88,7 +88,8 @@ class Problems:
     def _add(self, tallies: dict[Column, Tally], column: Column, block: Block, row: int, cell: str, rows: int) -> None:
         if column not in tallies:
             file = f"{self._files[-1]}, " if len(self._files) > 1 else ""
-            tallies[column] = Tally(f"{file}{block.where(row)}, {self.labels[column]}", cell)
+            label = self.labels.get(column, f"column {quoted(column.name)}")
+            tallies[column] = Tally(f"{file}{block.where(row)}, {label}", cell)
         tallies[column].rows += rows
         if len(tallies[column].spellings) < _core.read.MOST_SPELLINGS:
             tallies[column].spellings[cell] = None

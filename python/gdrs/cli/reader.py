@@ -1,42 +1,12 @@
 """One pass over a file, as the model's columns: quantities with NaN for a gap, and text with the code -1."""
 
-from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from gdrs._core import read
 from gdrs.cli.cells import AmbiguityError, Decimal, Format, Sample, find_decimal, find_format
 from gdrs.cli.columns import Column, Places, Roles
-from gdrs.cli.inputs import PARQUET, UNREAD, Input, suffix
-from gdrs.cli.source import Batch, FileOptions, Oddity, Quantities, Source, Texts
-from gdrs.cli.terminal import note, progress
-from gdrs.cli.text import open_text
-
-
-def file_options(arguments: Namespace, threads: int | None) -> FileOptions:
-    given = (arguments.separator, arguments.header, arguments.decimal, arguments.date_format, arguments.encoding)
-    return FileOptions(*given, threads or read.default_threads())
-
-
-@contextmanager
-def opened(origin: Input, options: FileOptions) -> Iterator[Source]:
-    """An error inside gets the file's name."""
-    try:
-        with ExitStack() as closing:
-            if suffix(origin.path) in UNREAD:
-                raise ValueError("gdrs reads CSV, TSV, JSON Lines, LIBSVM and Parquet. Save the table as one of those")
-            if origin.path.suffix.lower() in PARQUET:
-                from gdrs.cli.parquet import Parquet
-
-                source: Source = Parquet(origin, options, closing)
-            else:
-                source = open_text(origin, options, closing)
-            if indexes := source.layout.indexes:
-                note(f"{source}: left out a saved row index (column {', '.join(str(i + 1) for i in indexes)})")
-            yield source
-    except ValueError as error:
-        raise ValueError(f"{origin}: {error}") from None
+from gdrs.cli.source import Batch, Oddity, Quantities, Source, Texts
+from gdrs.cli.terminal import progress
 
 
 class Block(NamedTuple):

@@ -29,8 +29,11 @@ def print_columns(model: Any, roles: Roles) -> None:
         fact("Half-life", f"{model.half_life:,g} rows: the earlier a row comes, the less it counts")
 
 
-def print_new_levels(before: Roles, after: Roles) -> None:
-    for old, new in zip(before.having("feature"), after.having("feature"), strict=True):
+def print_growth(before: Roles, after: Roles) -> None:
+    olds, news = before.having("feature"), after.having("feature")
+    if added := news[len(olds) :]:
+        fact("New columns", listed([column.name for column in added]))
+    for old, new in zip(olds, news, strict=False):
         known = set(old.levels)
         if levels := ["(missing)" if level is None else level for level in new.levels if level not in known]:
             fact("New levels", f"{listed(levels)} in {quoted(new.name)}")

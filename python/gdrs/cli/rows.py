@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ LEVEL_BYTES = 64  # about what Python takes for a short text
 
 
 class Rows(NamedTuple):
-    features: dict[str, NDArray[Any] | Texts] | Csr
+    features: dict[str, NDArray[Any] | Texts] | Csr | list[dict[str, Any]]
     y: Floats  # quantities, or codes of classes; NaN if not known
     weights: Floats | None
 
@@ -32,6 +33,7 @@ class Rows(NamedTuple):
     def nbytes(self) -> int:
         if isinstance(self.features, Csr):
             return 12 * len(self.features.data) + 16 * len(self.y)
+        assert isinstance(self.features, dict)
         coded = [cells for cells in self.features.values() if isinstance(cells, Texts)]
         levels = sum(len(cells.spellings) for cells in coded)
         return len(self.y) * (8 * len(self.features) - 4 * len(coded) + 16) + LEVEL_BYTES * levels
@@ -50,12 +52,23 @@ class Rows(NamedTuple):
             starts = features.indptr[start : end + 1]
             entries, shape = slice(starts[0], starts[-1]), (end - start, features.shape[1])
             features = Csr(features.data[entries], features.indices[entries], starts - starts[0], shape)
+        elif isinstance(features, list):
+            features = features[start:end]
         else:
             features = {
                 name: Texts(cells.codes[start:end], cells.spellings) if isinstance(cells, Texts) else cells[start:end]
                 for name, cells in features.items()
             }
         return Rows(features, self.y[start:end], None if self.weights is None else self.weights[start:end])
+
+    def spellings(self, category: str) -> Iterable[tuple[str, int]]:
+        """Each with its count of rows."""
+        if isinstance(self.features, list):
+            return Counter(str(each[category]) for each in self.features if each.get(category) is not None).items()
+        assert isinstance(self.features, dict)
+        cells = self.features[category]
+        assert isinstance(cells, Texts)
+        return zip(cells.spellings, cells.counts().tolist(), strict=True)
 
     def labels(self, classes: NDArray[Any] | None) -> NDArray[Any]:
         return self.y if classes is None else classes[self.y.astype(np.intp)]
@@ -141,6 +154,8 @@ class Sieve:
             else:
                 weights = cells.values.astype(np.float64, copy=False)
         y = np.full(count, np.nan) if y is None else y
+        if (records := block.batch.records) is not None:
+            return Rows(records if whole is None else list(compress(records, whole)), y, weights)
         return Rows(features if block.batch.sparse is None else sparse_rows(block.batch.sparse, whole), y, weights)
 
     def report(self, source: object, action: str) -> None:

@@ -34,6 +34,7 @@ class FileOptions:
     date_format: str | None
     encoding: str
     threads: int
+    keys: Sequence[str] = ()  # of JSON Lines, which its first records may lack
 
 
 class Oddity(NamedTuple):
@@ -99,6 +100,7 @@ class Batch(NamedTuple):
     empty_rows: NDArray[Any] = NO_ROWS  # those with nothing in any cell, which add no oddity
     lines: NDArray[Any] | None = None  # where each row starts
     sparse: tuple[NDArray[Any], ...] | None = None  # the features of LIBSVM: values, indices, and where rows start
+    records: list[dict[str, Any]] | None = None  # the features for a model that began with records
 
 
 class Source:

@@ -1,14 +1,14 @@
-"""Text files: CSV and its relatives, JSON Lines and LIBSVM. The parsing is in Rust."""
+"""Text files: what they share, CSV and its relatives, and LIBSVM. The parsing is in Rust."""
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import numpy as np
 
 from gdrs._core import read
 from gdrs.cli.chunks import Bytes, Chunks, ahead
-from gdrs.cli.inputs import JSON_LINES, Input, suffix
+from gdrs.cli.inputs import Input
 from gdrs.cli.layout import SPACES, Layout, find_layout, find_separator, is_blank
 from gdrs.cli.source import (
     ALL_ROWS,
@@ -25,40 +25,10 @@ from gdrs.cli.source import (
     Texts,
     check_width,
 )
-from gdrs.cli.terminal import listed, note, quoted
+from gdrs.cli.terminal import listed, note
 
-# What the format and the separator are judged from.
-FIRST_BYTES = 1 << 20
-FIRST_LINES = 200
 MOST_THREADS = 8  # each holds a chunk and its batch, and one thread reads for them all
 TOTAL = r"(?i)\s*(grand )?(totals?|sum):?\s*"
-LIBSVM_ROW = rb"\s*([^\s:,;|]+\s+)?(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:|\s*$|\s*#)"
-
-
-def open_text(origin: Input, options: FileOptions, closing: ExitStack) -> "Text":
-    chunks = Chunks(origin.path, options.encoding, closing)
-    start = chunks.held[:FIRST_BYTES].tobytes()
-    lines = [line for line in start.split(b"\n", FIRST_LINES)[:FIRST_LINES] for line in line.splitlines()]
-    if len(lines) > 1 and not (chunks.has_ended and len(start) == len(chunks.held)):
-        lines.pop()  # It may be cut short.
-    lines = [line for line in lines[:FIRST_LINES] if line.strip()]
-    if start[:100].count(0) > 2:
-        raise ValueError(f"it is not text in {options.encoding}. Give --encoding, such as utf-16, or check its name")
-    if not lines:
-        raise ValueError("it is empty" if chunks.has_ended and not start.strip() else "it starts with blank lines only")
-    if options.separator is None:
-        if suffix(origin.path) in (*JSON_LINES, ".json") or re.match(rb'\s*\{\s*["}]', lines[0]):
-            return JsonLines(origin, options, chunks)
-        if suffix(origin.path) in (".svm", ".libsvm") or is_libsvm(lines):
-            return Libsvm(origin, options, chunks)
-    return Delimited(origin, options, chunks, lines)
-
-
-def is_libsvm(lines: Sequence[bytes]) -> bool:
-    rows = [line for line in lines if not line.startswith(b"#") and (b":" in line or len(line.split()) > 1)]
-    # A column of times of day would pass, as would `5 12:30`, unless something else is there.
-    times = rb"\s*(\S+\s+)?\d\d?:[0-5]\d\s*"
-    return all(re.match(LIBSVM_ROW, row) for row in rows) and not all(re.fullmatch(times, row) for row in rows)
 
 
 class Text(Source):
@@ -69,6 +39,7 @@ class Text(Source):
         super().__init__(origin, options)
         self._chunks = chunks
         self._line = 1  # where the next chunk starts
+        self._text = chunks.held[:0]  # of the rows that were parsed last
 
     @contextmanager
     def _naming_lines(self) -> Iterator[None]:
@@ -94,18 +65,18 @@ class Text(Source):
 
     def _parsed(self, parser: read.Parser) -> Iterator[read.Parsed]:
         def parse(chunk: Bytes) -> tuple[read.Parsed, Bytes]:
-            parsed = parser.parse(chunk, ALL_ROWS)
-            return parsed, chunk[parsed.bytes :]
+            return parser.parse(chunk, ALL_ROWS), chunk
 
         threads = 1 if self._chunks.has_ended else min(self.options.threads, MOST_THREADS)
         with self._naming_lines():
-            for parsed, rest in ahead(parse, self._chunks.rest(self.separator), threads):
+            for parsed, chunk in ahead(parse, self._chunks.rest(self.separator), threads):
                 while True:  # A chunk of short lines and many columns makes several batches.
+                    self._text, rest = chunk[: parsed.bytes], chunk[parsed.bytes :]
                     yield parsed
                     self._line += parsed.line_count
                     if not len(rest):
                         break
-                    parsed, rest = parse(rest)
+                    parsed, chunk = parse(rest)
 
     def _batch(self, parsed: read.Parsed, formats: Formats, rows: int | None = None) -> Batch:
         """The first `rows` rows."""
@@ -179,36 +150,6 @@ class Delimited(Text):
         while rows:
             parsed = parser.parse(np.frombuffer(b'""\n' * min(rows, SAMPLE_ROWS), np.uint8), ALL_ROWS)
             rows -= len(parsed.lines)
-            yield self._batch(parsed, formats)
-
-
-class JsonLines(Text):
-    def __init__(self, origin: Input, options: FileOptions, chunks: Chunks) -> None:
-        super().__init__(origin, options, chunks)
-        with self._naming_lines():
-            head = chunks.head(None)
-            keys = read.json_keys(head, MOST_COLUMNS + 1)
-            first = read.json_keys(np.frombuffer(head.tobytes().lstrip().partition(b"\n")[0], np.uint8), len(keys))
-        if not keys:
-            raise ValueError("its records have no keys")
-        # The first record's last key stays last, as the default target.
-        keys.append(keys.pop(len(first) - 1))
-        self.syntax, self.width = keys, check_width(len(keys))
-        self.layout = Layout(dict(enumerate(keys)), has_header=True)
-
-    def expect(self, names: Sequence[str]) -> None:
-        """A record may lack a key, and so may all of a file's first records."""
-        assert isinstance(self.syntax, list)
-        self.syntax += names
-        self.layout.names.update(enumerate(names, self.width))
-        self.width += len(names)
-
-    def _batches(self, formats: Formats, markers: Sequence[str]) -> Iterator[Batch]:
-        strays: dict[str, None] = {}
-        for parsed in self._parsed(self._parser(formats, markers)):
-            if parsed.stray_key is not None and parsed.stray_key not in strays:
-                strays[parsed.stray_key] = None
-                note(f"{self}: left out the key {quoted(parsed.stray_key)}, which none of the first records has")
             yield self._batch(parsed, formats)
 
 

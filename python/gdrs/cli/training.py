@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import gdrs
@@ -11,10 +12,14 @@ from gdrs.cli import parameters, report
 from gdrs.cli.columns import Column, Roles, choose_columns, match_columns
 from gdrs.cli.fit_problems import FitProblems
 from gdrs.cli.inputs import COMPRESSIONS, TABLES, Input, find_inputs
+from gdrs.cli.json_lines import JsonLines
+from gdrs.cli.keys import NewKeyError, check_keys, every_key
+from gdrs.cli.opening import file_options, opened
 from gdrs.cli.output import check_output
-from gdrs.cli.reader import Reader, file_options, opened
+from gdrs.cli.reader import Reader
 from gdrs.cli.rows import Classes, Rows, Sieve, needed_to_learn, shifted
 from gdrs.cli.score import Score
+from gdrs.cli.source import FileOptions
 from gdrs.cli.spool import Spool
 from gdrs.cli.terminal import counted, listed, note, progress
 
@@ -32,8 +37,13 @@ def fit(arguments: Namespace) -> None:
             raise ValueError(f"the model would replace the table {output}. Choose another name after -o")
 
     with ExitStack() as closing:
-        spool, classes = Spool(closing), Classes() if arguments.classify else None
-        roles = read_files(inputs, arguments, threads, spool, classes)
+        options = file_options(arguments, threads)
+        try:
+            roles, spool, classes = read_files(inputs, arguments, options, closing)
+        except NewKeyError as error:
+            closing.close()
+            keys = every_key(inputs, options, error)
+            roles, spool, classes = read_files(inputs, arguments, options, closing, keys)
         labels = None if classes is None else classes.labels()
         width = 0 if roles.first_index is None else settle_indices(spool, roles)
 
@@ -73,13 +83,21 @@ def is_model(path: Any) -> bool:
 
 
 def read_files(
-    inputs: Sequence[Input], arguments: Namespace, threads: int | None, spool: Spool, classes: Classes | None
-) -> Roles:
+    inputs: Sequence[Input], arguments: Namespace, options: FileOptions, closing: ExitStack, keys: Sequence[str] = ()
+) -> tuple[Roles, Spool, Classes | None]:
+    """Without `keys`, JSON Lines are taken to have all theirs in the first records, until that proves wrong."""
+    spool, classes = Spool(closing), Classes() if arguments.classify else None
     learn, skip = arguments.learn_missing, arguments.skip_missing
     for number, origin in enumerate(inputs):
-        with opened(origin, file_options(arguments, threads)) as source:
+        with opened(origin, options if number else replace(options, keys=keys)) as source:
             if number == 0:
-                roles, places = choose_columns(source, arguments)
+                may_grow = isinstance(source, JsonLines) and not keys
+                try:
+                    roles, places = choose_columns(source, arguments)
+                except ValueError as error:
+                    if may_grow:  # A flag may name a key that comes late.
+                        raise NewKeyError(f"{source}: {error}") from None
+                    raise
                 switches = ["--learn-missing"] * learn + ["--skip-missing"] * skip
                 problems, sieve = FitProblems(arguments.words, roles, arguments.classify, switches), Sieve(classes)
             elif source.is_sparse and roles.first_index is None:
@@ -89,6 +107,8 @@ def read_files(
             reader = Reader(source, roles, places)
             problems.begin(reader)
             for block in reader.blocks():
+                if may_grow:
+                    check_keys(source, roles, is_first=number == 0)
                 needed = needed_to_learn(roles, learn, skip)
                 problems.watch(block, places, gapless=() if skip else needed)
                 if problems.has_seen_enough:
@@ -107,7 +127,7 @@ def read_files(
     if not spool.rows:
         raise ValueError(f"{', '.join(map(str, arguments.files))}: there are no whole rows to learn from")
     problems.note_surprises()
-    return roles
+    return roles, spool, classes
 
 
 def drop_empty(origin: Input, roles: Roles, empty: Sequence[Column]) -> None:
