@@ -319,6 +319,13 @@ def test_negative_counts_and_unsorted_classes_are_refused(path):
     assert "sorted" in refusal(path, pack(header, arrays))
 
 
+@pytest.mark.parametrize("name", ["rows", "next_review"])
+@pytest.mark.parametrize("value", [0.0, 0.5, 33.5, 1e18])
+def test_no_count_of_rows_stalls_a_stream(path, saved, name, value):
+    header, arrays = unpack(saved)
+    check_refused_or_usable(SMALL, path, pack(header, {**arrays, name: np.array([value])}))
+
+
 def check_refused_or_usable(case, path, data):
     """Whatever loads must predict and learn, or raise one of the documented errors. Its numbers may be nonsense."""
     path.write_bytes(data)

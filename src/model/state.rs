@@ -8,6 +8,9 @@ use crate::online::{Archive, Stream, Summary, Tally, archive_nonzeros};
 use crate::problem::loss::Loss;
 use crate::problem::scale::Nonzeros;
 
+/// Up to twice this, an `f64` counts by ones.
+const MOST_ROWS: f64 = (1u64 << 52) as f64;
+
 /// All that a model holds. `A` is an array of `f64`.
 pub struct Saved<A> {
     pub learner: String,
@@ -74,8 +77,11 @@ impl Model {
         }
         let Tally { rows, weight, squared_weight, streamed_loss, streamed_weight, updates, usual_loss } =
             &mut self.tally;
+        archive.counts([("rows", &mut *rows)])?;
+        if rows.fract() != 0.0 || *rows > MOST_ROWS {
+            return Err(Error::Invalid("it is damaged: its count of rows is out of range".into()));
+        }
         archive.counts([
-            ("rows", rows),
             ("weight", weight),
             ("squared_weight", squared_weight),
             ("streamed_weight", streamed_weight),

@@ -194,7 +194,7 @@ impl Update<'_> {
         while self.tally.rows < last {
             let next_solve = last.min(self.tally.rows + self.tally.rows.max(FIRST_SOLVE));
             while self.tally.rows < next_solve {
-                let end = next_solve.min(self.stream.memories[0].next_review);
+                let end = self.stream.memories[0].next_review.ceil().clamp(self.tally.rows + 1.0, next_solve);
                 rows = block.run_of(rows.end, (end - self.tally.rows) as usize);
                 block.with_rows(rows.clone(), |part| self.add_squares(part))?;
                 if self.tally.rows >= self.stream.memories[0].next_review {
