@@ -153,7 +153,7 @@ class read:
         codes: NDArray[np.int32]
         spellings: list[list[str]]
         last_label: str
-        stray_key: str | None
+        other_keys: list[str]
         sparse: tuple[_Floats, NDArray[np.int32], NDArray[np.int64]] | None
 
     @final

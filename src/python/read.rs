@@ -1,4 +1,4 @@
-//! The text reader, for the command. `gdrs.cli.text` is its one caller.
+//! The text reader, for the command. `gdrs.cli` is its one caller.
 
 use pyo3::prelude::*;
 
@@ -82,7 +82,7 @@ pub mod read {
         codes: Array<i32>,
         spellings: Py<PyAny>,
         last_label: String,
-        stray_key: Option<String>,
+        other_keys: Vec<String>,
         sparse: Option<Py<PyAny>>,
     }
 
@@ -109,7 +109,7 @@ pub mod read {
 
         fn parse(&self, py: Python, chunk: PyReadonlyArray1<u8>, most_rows: usize) -> PyResult<Parsed> {
             let chunk = chunk.as_slice()?;
-            let (mut last_label, mut stray_key, mut sparse) = (String::new(), None, None);
+            let (mut last_label, mut other_keys, mut sparse) = (String::new(), vec![], None);
             let mut parse = || -> Result<(batch::Batch, Taken), Fault> {
                 let text = utf8(chunk)?;
                 let mut batch = batch::Batch::new(&self.plan, text, most_rows);
@@ -120,7 +120,7 @@ pub mod read {
                         last_label = cursor.fill(&mut batch)?.into();
                         taken = cursor.taken();
                     }
-                    Syntax::JsonLines(names) => (taken, stray_key) = json_lines::fill(text, names, &mut batch)?,
+                    Syntax::JsonLines(names) => (taken, other_keys) = json_lines::fill(text, names, &mut batch)?,
                     Syntax::Libsvm => taken = libsvm::fill(text, &mut batch, sparse.insert(Default::default()))?,
                 }
                 batch.pack();
@@ -146,7 +146,7 @@ pub mod read {
                 codes: batch.codes.into_pyarray(py).unbind(),
                 spellings: spellings.collect::<Vec<Vec<_>>>().into_pyobject(py)?.unbind(),
                 last_label,
-                stray_key,
+                other_keys,
                 sparse: sparse.transpose()?,
             })
         }

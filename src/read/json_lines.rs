@@ -2,31 +2,39 @@
 
 use std::borrow::Cow;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::batch::{Batch, Taken};
 use super::{Cause, Fault, split_line};
 
-/// Every key in `text`, in order of first appearance, up to `most_keys` of them.
+/// In order of first appearance.
+type Keys<'a> = IndexSet<Cow<'a, str>, RandomState>;
+
+/// Every key in `text`, up to `most_keys` of them.
 pub fn keys(text: &str, most_keys: usize) -> Result<Vec<String>, Fault> {
-    let (mut keys, mut seen) = (vec![], HashSet::default());
-    let (mut rest, mut line) = (text, 0);
+    let (mut rest, mut line, mut keys) = (text, 0, Keys::default());
     while !rest.is_empty() && keys.len() < most_keys {
         let record;
         (record, rest) = split_line(rest);
-        visit(record, line, |key, _| keys.extend(seen.insert(key.clone()).then(|| key.into_owned())))?;
+        visit(record, line, |key, _| _ = keys.insert(key))?;
         line += 1;
     }
-    Ok(keys)
+    Ok(owned(keys))
 }
 
-/// Reads rows until the text ends or `batch` is full. `names` are the keys at the plan's places. Also gives the first
-/// key that is not among them.
-pub fn fill(text: &str, names: &[String], batch: &mut Batch) -> Result<(Taken, Option<String>), Fault> {
+fn owned(keys: Keys) -> Vec<String> {
+    keys.into_iter().map(Cow::into_owned).collect()
+}
+
+/// Reads rows until the text ends or `batch` is full. `names` are the keys at the plan's places. Also gives the keys
+/// that are not among them.
+pub fn fill(text: &str, names: &[String], batch: &mut Batch) -> Result<(Taken, Vec<String>), Fault> {
     let places: HashMap<&str, usize> = names.iter().map(String::as_str).zip(0..).collect();
-    let (mut rest, mut line, mut stranger) = (text, 0, None);
+    let (mut rest, mut line, mut others) = (text, 0, Keys::default());
     let mut values: Vec<Option<&RawValue>> = vec![None; names.len()];
     while !rest.is_empty() && !batch.is_full() {
         let (record, mut next);
@@ -39,7 +47,7 @@ pub fn fill(text: &str, names: &[String], batch: &mut Batch) -> Result<(Taken, O
             let is_next = names.get(next).is_some_and(|name| *name == key);
             match if is_next { Some(next) } else { places.get(&*key).copied() } {
                 Some(place) => (values[place], next) = (value, place + 1),
-                None => _ = stranger.get_or_insert_with(|| key.into_owned()),
+                None => _ = others.insert(key),
             }
         })?;
         if has_value {
@@ -55,7 +63,7 @@ pub fn fill(text: &str, names: &[String], batch: &mut Batch) -> Result<(Taken, O
         }
         line += 1;
     }
-    Ok((Taken { bytes: text.len() - rest.len(), lines: line }, stranger))
+    Ok((Taken { bytes: text.len() - rest.len(), lines: line }, owned(others)))
 }
 
 /// A string without its quotes, and anything else as it is written.

@@ -77,9 +77,8 @@ class JsonLines(Text):
             check_width(self.width + len(self.late_keys))
 
     def _watch_keys(self, parsed: read.Parsed) -> None:
-        if parsed.stray_key is not None and len(self.late_keys) <= MOST_COLUMNS:
-            known = set(self.syntax)
-            self.late_keys |= {key: None for key in read.json_keys(self._text, MOST_COLUMNS + 1) if key not in known}
+        if len(self.late_keys) <= MOST_COLUMNS:
+            self.late_keys |= dict.fromkeys(parsed.other_keys)
 
     def _batches(self, formats: Formats, markers: Sequence[str]) -> Iterator[Batch]:
         for parsed in self._parsed(self._parser(formats, markers)):
