@@ -67,6 +67,12 @@ def test_columns_of_one_frame_stay_together(plan, folder, scheduler):
     assert_exact(frame[COLUMNS], frame.y.where(frame.w > 0.5, 100), frame.w.where(frame.w > 0.5, 0))
 
 
+@pytest.mark.parametrize("plan", REORDERED)
+def test_a_whole_frame_is_scored_against_its_own_column(plan, folder):
+    frame = REORDERED[plan](dd.read_parquet(folder))
+    assert GDRegressor().fit(TABLE[COLUMNS], TABLE.y).score(frame, frame.y) == pytest.approx(1)
+
+
 @pytest.mark.parametrize("plan", IN_ORDER)
 def test_arrays_of_a_frame_stay_together(plan, folder, scheduler):
     frame = IN_ORDER[plan](dd.read_parquet(folder))

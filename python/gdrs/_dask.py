@@ -179,7 +179,7 @@ def _add(tag: int, *answers: bytes) -> bytes:
 
 def apply(estimator: Any, method: str, X: Any) -> Any:
     """A lazy `getattr(estimator, method)(X)`, by the model as it is now."""
-    X = _whole_rows(X)
+    X = _whole_rows(_in_use(X, estimator) if is_frame(X) and X.ndim == 2 else X)
     predictor = _Predictor(estimator, method, _rows.column_labels(X))
     empty = predictor.on_array(_no_rows(X))
     if is_frame(X):
@@ -187,6 +187,12 @@ def apply(estimator: Any, method: str, X: Any) -> Any:
     if empty.ndim == 1:
         return X.map_blocks(predictor.on_array, drop_axis=1, meta=empty)
     return X.map_blocks(predictor.on_array, chunks=(X.chunks[0], empty.shape[1]), meta=empty)
+
+
+def _in_use(frame: Any, estimator: Any) -> Any:
+    """Dask then reads no other column, and after a shuffle can plan these together with a `y` of the same frame."""
+    names, labels = list(getattr(estimator, "feature_names_in_", [])), frame.columns.tolist()
+    return frame[names] if names and set(names) < set(labels) and labels != list(estimator.coef_names_) else frame
 
 
 class _Predictor:
