@@ -4,6 +4,7 @@ import datetime as dt
 import enum
 import pickle
 import re
+import uuid
 from decimal import Decimal
 
 import dask.dataframe as dd
@@ -15,8 +16,9 @@ import pytest
 from numpy.testing import assert_allclose
 from tables import FORMS, Stream, houses, towns
 
-from gdrs import GDRegressor, _core
+from gdrs import GDRegressor, _core, _frames
 from gdrs._errors import TooLargeError
+from gdrs._table import Request
 
 
 def table_of(column):
@@ -102,6 +104,14 @@ LEVELS = {
     ],
     (str(2**63), str(2**63 + 1), None): [[2**63, 2**63 + 1, None], pa.array([2**63, 2**63 + 1, None], pa.uint64())],
     ("2.1", "0", None): [[np.float32(2.1), -0.0, None], pd.Series([2.1, 0, None], dtype="f4")],
+    ("0.1", "59.91387", "0.33333334", "0.000244140625", "1234567.25"): [
+        kind(np.float32([0.1, 59.91387, 1 / 3, 2**-12, 1234567.25])) for kind in (pd.Series, list, np.ndarray.tolist)
+    ],
+    ("2024-01", "2024-02"): [kind(pd.period_range("2024", periods=2, freq="M")) for kind in (pd.Series, list)],
+    (str(uuid.UUID(int=1)), None): [[uuid.UUID(int=1), None]],
+    ("2024-03-01 12:30:00", "2024-03-02", "2024-03-03 01:00:00.5", "2024-03-01T25:00"): [
+        ["2024-03-01T13:30+01:00", "2024-03-02T00:00:00.000", "2024-03-03T01:00:00.500Z", "2024-03-01T25:00"]
+    ],
     ("true", "false", None): [[True, False, None], ["TRUE", "False", None], pl.Series([True, False, None])],
     ("2024-03-01 12:30:15", "1960-01-01", None): [kind([MOMENTS[0], MOMENTS[2], None]) for kind in (list, pd.Series)],
     ("é", "None", "nan", "", None): [["e\u0301", "None", "nan", " ", None]],
@@ -116,6 +126,69 @@ def test_a_level_has_one_spelling(expected, column):
     model = GDRegressor(categorical=["x"]).fit(table_of(column), y)
     assert list(model.coef_names_) == [f"x={'(missing)' if level is None else level}" for level in expected]
     assert_allclose(model.predict(table_of(list(expected))), y, atol=1e-9)
+    cells = column.to_pylist() if hasattr(column, "to_pylist") else list(column)
+    assert_allclose([model.predict_one({"x": cell}) for cell in cells], y, atol=1e-9)
+    stream = GDRegressor(categorical=["x"])
+    for cell in cells * 2:
+        stream.learn_one({"x": cell}, 1)
+    assert list(stream.coef_names_) == list(model.coef_names_)
+
+
+def test_a_number_finds_the_level_that_has_leading_zeros():
+    X = pd.DataFrame({"x": ["02134", "00501", "90210", "007", "7"]})
+    model = pickle.loads(pickle.dumps(GDRegressor(categorical=["x"]).fit(X, [1, 2, 3, 4, 10])))
+    numbers, expected = [2134, 501, 90210, 7, 11], [1, 2, 3, 10, 4]
+    for column in (numbers, pd.Series(numbers, dtype=float), pd.Series(pd.Categorical(numbers)), pa.array(numbers)):
+        assert_allclose(model.predict(table_of(column)), expected, atol=1e-9)
+    assert_allclose([model.predict_one({"x": number}) for number in numbers], expected, atol=1e-9)
+    model._fitted.describe({"missing": ["NA"]})
+    assert_allclose(model.predict(table_of(numbers)), expected, atol=1e-9)
+    # Text says what it means.
+    assert_allclose([model.predict_one({"x": "2134"}), *model.predict([{"x": "2134"}])], 4)
+    assert len(model.learn_one({"x": 2134}, 1).partial_fit([{"x": 501}], [2]).coef_) == 5
+
+
+def test_a_saved_timestamp_is_spelled_anew():
+    saved = GDRegressor().fit([{"x": level} for level in "abc"], [1, 2, 3])._fitted.model.schema.save()
+    saved["features"][0]["levels"]["names"] = ["2024-01-01T10:00:00", "2024-01-02T00:00", "2024-01-02"]
+    assert _core.Schema(saved).coef_names() == ["x=2024-01-01 10:00:00", "x=2024-01-02T00:00", "x=2024-01-02"]
+
+
+@pytest.mark.parametrize("marker", ["NA", "?", "null", "-", ""])
+def test_markers_of_a_gap_do_not_hide_numerals(marker):
+    with pytest.raises(ValueError, match="'stars' is nearly all numerals"):
+        GDRegressor().fit(pd.DataFrame({"stars": ["1", "2", marker, "3", marker] * 9}), np.arange(45))
+    stream = GDRegressor().learn_one({"stars": marker, "region": marker}, 1)
+    for later in (3, "3"):
+        with pytest.raises(ValueError, match="'stars' began as a category"):
+            stream.learn_one({"stars": later}, 1)
+    stream.learn_one({"region": "EU"}, 1).set_params(categorical=["stars"]).learn_one({"stars": 3}, 1)
+    assert list(stream.coef_names_) == [f"stars={marker}", "stars=3", f"region={marker}", "region=EU"]
+
+
+def test_categorical_is_never_ignored():
+    records = [{"zip": 1234}, {"zip": 5678}]
+    with pytest.raises(ValueError, match="categorical names 'zpi', but X has the keys 'zip'"):
+        GDRegressor(categorical=["zpi"]).fit(records, [1, 2])
+    with pytest.raises(ValueError, match="'zip', which the model has learned as numbers"):
+        GDRegressor().fit(records, [1, 2]).set_params(categorical=["zip"]).learn_one(records[0], 1)
+    stream = GDRegressor(categorical=["zip"]).learn_one({"size": 1}, 1).learn_one(records[0], 1)
+    assert list(stream.coef_names_) == ["size", "zip=1234"]
+
+
+@pytest.mark.parametrize("record", ['{"x": 1}', pd.DataFrame({"x": [1]}), [{"x": 1}]])
+def test_what_is_not_one_record_is_named(record):
+    model = GDRegressor().fit([{"x": 1}, {"x": 2}], [1, 2])
+    for call in model.predict_one, lambda record: model.learn_one(record, 1):
+        with pytest.raises(TypeError, match=f"record must be one row.*not a {type(record).__name__}"):
+            call(record)
+
+
+@pytest.mark.parametrize(("levels", "size"), [(127, 1), (128, 2), (32_767, 2), (32_768, 4)])
+def test_codes_take_no_more_bytes_than_they_need(levels, size):
+    X = pd.DataFrame({"x": [*map(str, range(levels)), None]})
+    (column,) = _frames.frame(X).read(Request()).columns
+    assert (column.codes.itemsize, column.codes.tolist()) == (size, [*range(levels), -1])
 
 
 @pytest.mark.parametrize("form", ["objects", "polars", "arrow", "stream"])
@@ -241,6 +314,8 @@ BAD_TABLES = {
     "'size' has the Arrow format '\\+l'": lambda X: Stream(pa.table(X.assign(size=[[1]] * len(X)))),
     "not valid Unicode": lambda X: X.assign(town=pd.Series(["\ud800"] * len(X), dtype=object)),
     "list of dicts, but has a list at row 1": lambda X: [{}, []],
+    "X is an iterator": lambda X: iter(X.to_dict("records")),
+    "X is a structured array": lambda X: X.to_records(),
     "X is a dict": lambda X: X.to_dict("list"),
     "not of a table's rows": lambda X: pa.chunked_array([[1.0]]),
 }

@@ -8,7 +8,7 @@ from gdrs._table import quoted
 
 # With fewer rows than this, a real category may well differ in each.
 FEWEST_IDS = 20
-# The share of the rows, or of the levels, that may be typing errors or marks of a gap such as "?".
+# The share of the rows, or of the levels, that may be typing errors. Markers of a gap, such as "?", are not counted.
 _STRAYS = 0.1
 # Levels that are looked at. A column with more is judged by an even sample of them.
 _SAMPLE = 200
@@ -45,7 +45,7 @@ def check(schema: _core.Schema, rows_with_text: Mapping[str, int], rows: int) ->
 
 def _cause(schema: _core.Schema, name: str, filled: int, rows: int) -> str | None:
     count, sample = schema.sample(name, _SAMPLE)
-    written = {level: weight for level, weight in sample if level}
+    written = dict(sample)
     for pattern, what, cure in ((_NUMERAL, "numerals", "numbers"), (_MOMENT, "dates or times", "dates or times")):
         others = [level for level in written if len(level) > _LONGEST or not pattern.fullmatch(level)]
         if written and min(len(others) / len(written), _share(others, written)) <= _STRAYS:

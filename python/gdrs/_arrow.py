@@ -46,7 +46,7 @@ def of_chunks(chunks: Chunks, as_category: bool, threads: int | None) -> Column:
     if chunks[0].dictionary is not None:
         return _of_dictionaries(chunks, threads)
     if form in _TEXT:
-        return Codes(*_core.code_text(chunks, threads), not as_category)
+        return _table.narrowed(*_core.code_text(chunks, threads), not as_category)
     values = _joined([_values(chunk) for chunk in chunks])
     return _table.with_nulls(Numbers(values, _MOMENTS.get(form[:2], "number")), _nulls(chunks), as_category, threads)
 
@@ -58,7 +58,7 @@ def _of_dictionaries(chunks: Chunks, threads: int | None) -> Codes:
     if len(chunks) == 1 and is_null is None:
         return _table.of_dictionary(_values(chunks[0]), entries)
     assert isinstance(entries, Codes)
-    narrowest = np.min_scalar_type(-1 - len(entries.levels))
+    narrowest = _table.code_type(entries.levels)
     own_codes = np.split(entries.codes.astype(narrowest), np.cumsum([each.length for each in dictionaries])[:-1])
     # A null's index may be anything.
     parts = [
@@ -108,7 +108,8 @@ def _values(chunk: _core.ArrowArray) -> Array:
         _, scale, bits = [*map(int, form[2:].split(",")), 128][:3]
         words = buffer.view("i4" if bits == 32 else "i8").reshape(-1, max(1, bits // 64))[chunk.offset :]
         return _wide_integers(words) / float(10**scale)
-    raise TypeError(f"has the Arrow format {form!r}, which is neither numbers, dates nor text")
+    what = "lists, structs or other nested values" if form.startswith("+") else "bytes or other values"
+    raise TypeError(f"has the Arrow format {form!r}: {what}, which are neither numbers, dates nor text")
 
 
 def _wide_integers(words: Array) -> Array:

@@ -14,8 +14,11 @@ _EPOCH = _NAIVE_EPOCH.replace(tzinfo=datetime.UTC)
 _DAY = 86_400
 
 
-def plain(value: Any, as_level: bool) -> Any:
-    """None for a gap; a bool, a number or text; `(kind, number)`; or NotImplemented if no column can hold it."""
+def plain(value: Any, as_level: bool | None) -> Any:
+    """None for a gap; a bool, a number or text; `(kind, number)`; or NotImplemented if no column can hold it.
+
+    If `as_level` is not known, that is also the answer for a value whose level is not that of its number.
+    """
     if isinstance(value, datetime.datetime):
         # pandas's NaT is a datetime that differs from itself.
         if value != value:
@@ -31,21 +34,21 @@ def plain(value: Any, as_level: bool) -> Any:
         return None if np.isnat(value) else ("date" if value.dtype.kind == "M" else "number", float(seconds(value)))
     if isinstance(value, np.bool_):
         return bool(value)
-    if isinstance(value, np.float32):
-        return None if math.isnan(value) else ("float32", float(value))
+    if isinstance(value, np.floating):
+        return float(value)
     if isinstance(value, enum.Enum) and not isinstance(value, int):
         return value.value if isinstance(value.value, str) else value.name
     if isinstance(value, numbers.Number):
         return _number(value, as_level)
     if type(value).__name__ in ("NAType", "MaskedConstant"):
         return None
-    if as_level and (isinstance(value, tuple) or not isinstance(value, Iterable)):
+    if type(value).__name__ == "UUID" or (as_level and (isinstance(value, tuple) or not isinstance(value, Iterable))):
         return str(value)
-    # A period of pandas.
-    return plain(value.start_time, False) if hasattr(type(value), "start_time") else NotImplemented
+    is_period = hasattr(type(value), "start_time")
+    return plain(value.start_time, False) if is_period and as_level is False else NotImplemented
 
 
-def _number(value: Any, as_level: bool) -> Any:
+def _number(value: Any, as_level: bool | None) -> Any:
     if isinstance(value, complex | np.complexfloating):
         return NotImplemented
     try:
@@ -54,7 +57,9 @@ def _number(value: Any, as_level: bool) -> Any:
         number = math.inf if value > 0 else -math.inf
     if not (number.is_integer() and value == int(value)):
         return number
-    return int(value) if abs(number) < 2**63 else str(int(value)) if as_level else number
+    if abs(number) < 2**63:
+        return int(value)
+    return NotImplemented if as_level is None else str(int(value)) if as_level else number
 
 
 def seconds(moments: Any) -> Any:

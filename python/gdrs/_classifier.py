@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from gdrs import _dask, _labels, _rows
+from gdrs import _dask, _frames, _labels, _rows
 from gdrs._estimator import CLASS, LOG_PROBABILITIES, MARGINS, PROBABILITIES, Estimator, parameter_reader
 from gdrs._rows import Array, Floats
 from gdrs._sources import Encoding, Source
@@ -66,7 +66,7 @@ class GDClassifier(Estimator):
             factors = _labels.class_factors(self.class_weight, self.classes_, None)
             if self._learn_record(fitted, record, number, weight if factors is None else weight * factors[number]):
                 return self
-        return self.partial_fit([record], [y], classes, [weight])
+        return self.partial_fit(_frames.of_one(record), [y], classes, [weight])
 
     def predict_one(self, record: Any) -> Any:
         """The likeliest class of one record, such as a dict."""

@@ -222,6 +222,7 @@ class Estimator(SklearnProtocol, FittedAttributes):
         _params.check_for_stream(checked)
         if fitted and fitted.fit_intercept != checked.fit_intercept:
             raise ValueError("fit_intercept cannot change once a model has learned rows: set it back, or call fit")
+        _schema.check_categorical(fitted.model.schema if fitted else None, options)
         return Stream(params, _settings(checked, class_count), (options.learns_gaps, options.markers, options.keys))
 
     def _later(self, fitted: Fitted, X: Any, options: Options, *, learning: bool) -> Matrix | Table:
@@ -262,7 +263,7 @@ class Estimator(SklearnProtocol, FittedAttributes):
         """A float, or a list if the output has several values."""
         fitted = self._fitted or self._learned()
         result = _core.predict_record(fitted.model, record, self.missing == "learn", fitted.markers, output)
-        return np.squeeze(self._apply(fitted, [record], output)).tolist() if result is None else result
+        return np.squeeze(self._apply(fitted, _frames.of_one(record), output)).tolist() if result is None else result
 
     def _for_scoring(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Floats]:
         """The predictions, the targets, and weights that add up to one."""

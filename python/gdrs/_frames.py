@@ -48,6 +48,13 @@ def is_table(X: Any) -> bool:
     return is_stream or hasattr(kind, "columns") or is_records(X)
 
 
+def of_one(record: Any) -> list[Any]:
+    if isinstance(record, str | bytes) or (is_table(record) and not isinstance(record, tuple)):
+        advice = "parse it first" if isinstance(record, str | bytes) else "a table goes to predict or partial_fit"
+        raise TypeError(f"record must be one row, such as a dict, not a {type(record).__name__}: {advice}")
+    return [record]
+
+
 def frame(X: Any) -> Frame:
     """For anything but records."""
     if isinstance(X, Table):

@@ -94,7 +94,7 @@ def table(X: Any, schema: _core.Schema, options: Options, *, learning: bool) -> 
 
 def as_kinds(table: Table, schema: _core.Schema) -> Table:
     pairs = zip(table.names, table.columns, strict=True)
-    return table._replace(columns=[_as_kind(column, name, schema.kind(name)) for name, column in pairs])
+    return table._replace(columns=[_as_kind(column, name, schema) for name, column in pairs])
 
 
 def _is_named_like_coef(X: Any, schema: _core.Schema, options: Options) -> bool:
@@ -171,16 +171,21 @@ def _marked_numbers(markers: frozenset[str | float]) -> list[float]:
 
 def _unmarked(column: Column, markers: frozenset[str | float]) -> Column:
     if isinstance(column, Codes):
-        levels = _table.dictionary(column).levels()
-        return column._replace(levels=_core.Dictionary([None if level in markers else level for level in levels]))
+        dictionary = _table.dictionary(column)
+        kept = [-1 if level in markers else code for code, level in enumerate(dictionary.levels())]
+        return column._replace(levels=dictionary.take(np.array(kept, np.int32)))
     if isinstance(column, Numbers) and column.kind == "number" and (numbers := _marked_numbers(markers)):
         marked = np.array(numbers, column.values.dtype if column.values.dtype.kind == "f" else None)
         return _table.with_nulls(column, np.isin(column.values, marked), False, None)
     return column
 
 
-def _as_kind(column: Column, name: str, kind: str | None) -> Column:
+def _as_kind(column: Column, name: str, schema: _core.Schema) -> Column:
     """Gaps alone fit any kind, and text in ISO 8601 is a date or a time. The core refuses other differences."""
+    kind = schema.kind(name)
+    if kind == "category" and isinstance(column, Codes):
+        padded = schema.padded(name, _table.dictionary(column))
+        return column if padded is None else column._replace(levels=padded)
     if kind is None or kind == "category":
         return column
     if isinstance(column, Numbers):

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from gdrs import _dask, _rows
+from gdrs import _dask, _frames, _rows
 from gdrs._estimator import MARGINS, Estimator, parameter_reader
 from gdrs._rows import Floats
 from gdrs._sources import Encoding, Source
@@ -78,7 +78,7 @@ class GDRegressor(Estimator):
         """Learns one record, such as a dict. A new level gets a coefficient, and after records so does a new key."""
         fitted = self._fitted
         if fitted is None or not self._learn_record(fitted, record, y, weight):
-            self._partial_fit([record], [y], [weight], _AS_THEY_ARE)
+            self._partial_fit(_frames.of_one(record), [y], [weight], _AS_THEY_ARE)
         return self
 
     def predict_one(self, record: Any) -> float:

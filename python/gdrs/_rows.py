@@ -5,7 +5,7 @@ left for the core, which meets them during its first pass.
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -179,7 +179,11 @@ def _one_for_each_row(array: Array, name: str, rows: int) -> Array:
 def two_dimensional(X: Any, columns_if_empty: int | None = None) -> Array:
     if isinstance(X, Mapping):
         raise TypeError("X is a dict: pass a frame or a list of dicts, or for one record call predict_one or learn_one")
+    if isinstance(X, Iterator):
+        raise TypeError("X is an iterator: pass a list of its rows, or give fit_blocks a function that yields blocks")
     array = plain(X, "X")
+    if array.dtype.names and array.ndim == 1:
+        raise TypeError("X is a structured array: make a frame of it, as with pandas.DataFrame(X)")
     if array.shape == (0,):
         array = array.reshape(0, columns_if_empty or 1)
     _check_dimensions(array.shape, is_pandas(X))

@@ -185,6 +185,12 @@ class Surveyor:
     def finish(self) -> Encoder:
         if self.rows == 0:
             raise ValueError("every sample_weight is zero, so there are no rows to fit")
+        keys = self.options.keys if self.schema.origin == "records" else ()
+        if absent := sorted(key for key in keys if key not in self.schema):
+            raise ValueError(
+                f"categorical names {_matching.listed(absent)}, but X has the keys "
+                f"{_matching.listed(self.schema.names())}"
+            )
         self.check()
         self.schema.arrange()
         return Encoder(self.schema, self.options, self.has_bad_number)
@@ -198,16 +204,36 @@ def of_table(table: Table, weights: Floats | None, options: Options) -> Encoder:
 
 
 def survey_for_stream(table: Table, weights: Floats | None, model: _core.Model, options: Options) -> _core.Survey:
-    """Text is judged when its column is new to the model."""
+    """Text is judged when its column is new to the model, or in records has held only markers of a gap."""
     schema = model.schema
     assert schema is not None
     if len(schema) == 0:
         _matching.check_distinct(table.names)
-    new = {name: column for name, column in _text_columns(table).items() if not schema.kind(name)}
-    if new:
-        findings = Findings.of(Table(list(new), list(new.values()), table.rows), weights, options.threads)
+
+    def judge(columns: dict[str, Codes]) -> None:
+        findings = Findings.of(Table(list(columns), list(columns.values()), table.rows), weights, options.threads)
         Surveyor(schema.origin, options, [findings]).check()
+
+    if new := {name: column for name, column in _text_columns(table).items() if not schema.kind(name)}:
+        judge(new)
+    for name, column in zip(table.names, table.columns, strict=True) if schema.origin == "records" else ():
+        if isinstance(column, Codes) and schema.has_only_markers(name) and name not in options.keys:
+            try:
+                judge({name: column._replace(is_text=True)})
+            except ValueError:
+                raise ValueError(
+                    f"column {quoted(name)} began as a category, with only text such as '' or 'NA', but now holds "
+                    'numbers, dates or ids. Start again with None for a gap and missing="learn", or if it is a '
+                    f"category give categorical=[{quoted(name)}]"
+                ) from None
     return _core.Survey(table, weights, options.threads)
+
+
+def check_categorical(schema: _core.Schema | None, options: Options) -> None:
+    """For a model that has learned rows, whose numbers cannot become levels."""
+    for name in options.categorical:
+        if schema and isinstance(name, str) and schema.kind(name) not in (None, "category"):
+            raise ValueError(f"categorical names {quoted(name)}, which the model has learned as numbers: call fit")
 
 
 def name_the_column(error: ValueError, schema: _core.Schema | None) -> None:

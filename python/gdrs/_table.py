@@ -1,6 +1,6 @@
 """A batch of named columns: what every kind of frame is read into, and what the core's table layer takes."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence, Sized
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -92,7 +92,9 @@ def of_array(values: Array, as_category: bool, threads: int | None, rows: Array 
     kind = values.dtype.kind
     if kind in "OUT":
         first, second = _core.read_objects(np.asarray(values, object), as_category, rows)
-        return Numbers(first, second, rows) if isinstance(second, str) else Codes(first, second, not as_category, rows)
+        return (
+            Numbers(first, second, rows) if isinstance(second, str) else narrowed(first, second, not as_category, rows)
+        )
     if kind in "mM":
         numbers = Numbers(_cells.seconds(values), "date" if kind == "M" else "number", rows)
     elif kind in "fiub":
@@ -117,7 +119,16 @@ def with_nulls(numbers: Numbers, is_null: Array | None, as_category: bool, threa
         return Codes(codes, _core.Dictionary(["false", "true"]), False, rows)
     # As floats, long ids would run together.
     values = _rows.readable(values.astype(np.int64) if values.dtype == np.uint64 else values)
-    return Codes(*_core.code_numbers(values, kind, is_null, threads), False, rows)
+    return narrowed(*_core.code_numbers(values, kind, is_null, threads), False, rows)
+
+
+def code_type(levels: Sized) -> np.dtype[Any]:
+    return np.min_scalar_type(-1 - len(levels))
+
+
+def narrowed(codes: Array, levels: _core.Dictionary, is_text: bool, rows: Array | None = None) -> Codes:
+    """The core writes four bytes a cell, and most categories need one."""
+    return Codes(codes.astype(code_type(levels), copy=False), levels, is_text, rows)
 
 
 def of_dictionary(codes: Array, entries: Column) -> Codes:

@@ -7,9 +7,10 @@ use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 use super::calls;
 use crate::table::{Cell, Kind};
 
-/// `None` for what no column can hold, such as a list.
+/// `None` for what no column can hold, such as a list. While `as_level` is not known, that includes what would be
+/// spelled wrongly by way of its number.
 #[inline]
-pub fn cell<'a>(value: &'a Bound<PyAny>, as_level: bool) -> PyResult<Option<Cell<'a>>> {
+pub fn cell<'a>(value: &'a Bound<PyAny>, as_level: Option<bool>) -> PyResult<Option<Cell<'a>>> {
     common(value)?.map_or_else(|| converted(value, as_level), |cell| Ok(Some(cell)))
 }
 
@@ -34,7 +35,7 @@ fn number_cell(value: f64) -> Cell<'static> {
     if value.is_nan() { Cell::Gap } else { Cell::Quantity(Kind::Number, value) }
 }
 
-fn converted(value: &Bound<PyAny>, as_level: bool) -> PyResult<Option<Cell<'static>>> {
+fn converted(value: &Bound<PyAny>, as_level: Option<bool>) -> PyResult<Option<Cell<'static>>> {
     static PLAIN: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let arguments = (value, as_level).into_pyobject(value.py())?;
     let plain = calls::call(PLAIN.import(value.py(), "gdrs._cells", "plain")?, &arguments)?;
@@ -43,7 +44,7 @@ fn converted(value: &Bound<PyAny>, as_level: bool) -> PyResult<Option<Cell<'stat
         None if plain.is(value.py().NotImplemented()) => None,
         None => {
             let (kind, value): (Bound<PyString>, f64) = plain.extract()?;
-            Some(Kind::named(kind.to_str()?).map_or(Cell::Narrow(value as f32), |kind| Cell::Quantity(kind, value)))
+            Kind::named(kind.to_str()?).map(|kind| Cell::Quantity(kind, value))
         }
     })
 }

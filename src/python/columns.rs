@@ -24,7 +24,11 @@ type Coding<'py> = (Bound<'py, PyArray1<i32>>, Dictionary);
 
 /// The spelled level of each code.
 #[pyclass(frozen, module = "gdrs._core")]
-pub struct Dictionary(table::Dictionary);
+pub struct Dictionary {
+    pub spelled: table::Dictionary,
+    /// Whether no level was text.
+    pub are_numbers: bool,
+}
 
 #[pymethods]
 impl Dictionary {
@@ -34,20 +38,20 @@ impl Dictionary {
     }
 
     fn __len__(&self) -> usize {
-        self.0.0.len()
+        self.spelled.0.len()
     }
 
     fn levels(&self) -> Vec<Option<&str>> {
-        self.0.0.iter().map(Option::as_deref).collect()
+        self.spelled.0.iter().map(Option::as_deref).collect()
     }
 
     /// The dictionary of a column whose codes are positions in `codes`.
     fn take(&self, codes: &Object) -> PyResult<Self> {
-        let (codes, levels, mut taken) = (self::codes(codes).ok_or_else(unconverted)?, &self.0.0, vec![]);
+        let (codes, levels, mut taken) = (self::codes(codes).ok_or_else(unconverted)?, &self.spelled.0, vec![]);
         codes.for_each(&Pick::Run(0..codes.count()), levels.len(), |_, code| {
             taken.push(levels.get(code).cloned().flatten())
         });
-        Ok(taken.into_iter().collect())
+        Ok(Self { spelled: table::Dictionary(taken), ..*self })
     }
 
     /// Each level as a date or a time: NaN for a null, and infinity if it is not one.
@@ -62,7 +66,7 @@ impl Dictionary {
 
 impl FromIterator<Option<Arc<str>>> for Dictionary {
     fn from_iter<I: IntoIterator<Item = Option<Arc<str>>>>(levels: I) -> Self {
-        Self(table::Dictionary(levels.into_iter().collect()))
+        Self { spelled: table::Dictionary(levels.into_iter().collect()), are_numbers: false }
     }
 }
 
@@ -142,13 +146,15 @@ pub fn code_numbers<'py>(
         let cell = match values {
             Values::I64(_) if kind == Kind::Number => Cell::Whole(bits as i64),
             Values::I64(_) => Cell::Quantity(kind, bits as i64 as f64),
-            Values::F32(_) if kind == Kind::Number => Cell::Narrow(f64::from_bits(bits) as f32),
             _ => Cell::Quantity(kind, f64::from_bits(bits)),
         };
         cell.level().map(Arc::from)
     };
     coding(py, values.count(), |codes| {
-        detached(py, threads, |team| Ok(Coder::of_column(codes, team, code_rows)?.texts().map(level).collect()))
+        detached(py, threads, |team| {
+            let levels = Coder::of_column(codes, team, code_rows)?.texts().map(level).collect();
+            Ok(Dictionary { are_numbers: true, ..levels })
+        })
     })
 }
 
@@ -171,7 +177,7 @@ pub fn read_objects<'py>(
     let (mut numbers, mut kind) = (vec![], None);
     for (at, value) in values.iter().enumerate().take_while(|_| !as_levels) {
         let value = value.bind(py).clone();
-        let Some(cell) = cell(&value, false)? else { return refusal(at, UNUSABLE) };
+        let Some(cell) = cell(&value, Some(false))? else { return refusal(at, UNUSABLE) };
         match cell.quantity() {
             Some((own, number)) if *kind.get_or_insert(own) == own => numbers.push(number),
             Some(_) => return refusal(at, "but earlier rows hold another kind"),
@@ -185,12 +191,16 @@ pub fn read_objects<'py>(
     drop(numbers);
     let (mut coder, mut recent, mut unusable) = (Coder::default(), RecentObjects::new(values.len()), None);
     let coding = coding(py, values.len(), |codes| {
+        let mut are_numbers = true;
         for (at, (value, code)) in values.iter().zip(codes).enumerate() {
             let (address, known) = recent.entry(value);
             if *address != value.as_ptr() as usize {
                 *address = value.as_ptr() as usize;
-                *known = match cell(&value.bind(py).clone(), as_levels)? {
-                    Some(Cell::Text(text)) => coder.code(text.as_bytes()),
+                *known = match cell(&value.bind(py).clone(), Some(as_levels))? {
+                    Some(Cell::Text(text)) => {
+                        are_numbers = false;
+                        coder.code(text.as_bytes())
+                    }
                     Some(other) => other.level().map_or(NULL, |level| coder.code(level.as_bytes())),
                     None => {
                         unusable = Some(at);
@@ -204,7 +214,7 @@ pub fn read_objects<'py>(
                 py.check_signals()?;
             }
         }
-        Ok(coder.check_size().and_then(|()| spelled(&coder))?)
+        Ok(Dictionary { are_numbers, ..coder.check_size().and_then(|()| spelled(&coder))? })
     })?;
     unusable.map_or_else(|| coding.into_pyobject(py), |at| refusal(at, UNUSABLE))
 }
@@ -256,7 +266,7 @@ impl<'py> TableParts<'py> {
         let columns = self.names.iter().zip(&self.columns).map(|(name, (values, meaning, rows))| {
             let cells = match meaning {
                 Meaning::Numbers(kind) => Cells::Numbers(vector(values)?, *kind),
-                Meaning::Codes(dictionary) => Cells::Codes(codes(values)?, &dictionary.get().0),
+                Meaning::Codes(dictionary) => Cells::Codes(codes(values)?, &dictionary.get().spelled),
             };
             let rows = match rows.as_ref().map(codes) {
                 Some(Some(Codes::U32(rows))) => Some(rows),

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyFloat, PyFrozenSet, PyMapping, PyString};
 use pyo3::{IntoPyObjectExt, intern};
 
@@ -14,7 +15,6 @@ use super::settings::Settings;
 use crate::base::parallel::Team;
 use crate::base::theta::Theta;
 use crate::data::Matrix;
-
 use crate::model::{self, Effort, Output, predict};
 use crate::table::{Cell, Kind, Record, spell};
 
@@ -46,12 +46,13 @@ fn items<'py>(record: &Bound<'py, PyAny>) -> PyResult<Option<Items<'py>>> {
 fn pairs<'a>(items: &'a Items, markers: &Bound<PyFrozenSet>) -> PyResult<Option<Pairs<'a>>> {
     let (mut pairs, has_markers) = (Vec::with_capacity(items.len()), !markers.is_empty());
     for (key, value) in items {
-        let (Ok(name), Ok(cell)) = (key.cast_exact::<PyString>()?.to_str(), cell(value, false)) else {
+        let (Ok(name), Ok(cell)) = (key.cast_exact::<PyString>()?.to_str(), cell(value, None)) else {
             return Ok(None);
         };
         let is_marker = match &cell {
             Some(Cell::Text(text)) if has_markers => markers.contains(spell(text))?,
-            Some(Cell::Narrow(_)) => has_markers,
+            // A float32 is compared with the markers in its own precision.
+            Some(Cell::Quantity(Kind::Number, _)) if has_markers && !value.is_instance_of::<PyFloat>() => true,
             Some(cell) if has_markers => markers.contains(cell.quantity().map(|(_, value)| value))?,
             _ => false,
         };
@@ -99,7 +100,7 @@ pub fn learn_record(
     reading: (bool, Bound<PyFrozenSet>, Bound<PyFrozenSet>),
     settings: &Settings,
 ) -> PyResult<bool> {
-    let number = |value| match cell(value, false).ok()??.quantity()? {
+    let number = |value| match cell(value, Some(false)).ok()??.quantity()? {
         (Kind::Number, number) if number.is_finite() => Some(number),
         _ => None,
     };
@@ -107,13 +108,14 @@ pub fn learn_record(
     let (Some(target), Some(weight), Some(items)) = (number(&label.0), number(&label.1), items(record)?) else {
         return Ok(false);
     };
-    let Some(mut pairs) = pairs(&items, &markers)?.filter(|_| weight > 0.0) else { return Ok(false) };
-    for ((key, _), (_, cell)) in items.iter().zip(&mut pairs).filter(|_| !categorical.is_empty()) {
-        if let (Some(level), true) = (cell.as_ref().and_then(Cell::level), categorical.contains(key)?) {
-            *cell = Some(Cell::Text(level.into_owned().into()));
-        }
-    }
+    let Some(pairs) = pairs(&items, &markers)?.filter(|_| weight > 0.0) else { return Ok(false) };
+    let categorical: Vec<PyBackedStr> = categorical.iter().map(|key| key.extract()).collect::<PyResult<_>>()?;
     let learn = |model: &mut model::Model, _: &Team| {
+        // Under a new key a number would begin a column of numbers.
+        let is_new = |key: &str| model.schema.as_ref().is_some_and(|schema| schema.find(key, 0).is_none());
+        if categorical.iter().any(|key| is_new(key) && pairs.iter().any(|(name, _)| *name == &**key)) {
+            return Ok(false);
+        }
         model.learn_record(&pairs, gaps(learns_gaps), (target, weight), &settings.core)
     };
     model.update(record.py(), None, |_| Effort::InPlace, learn)

@@ -9,10 +9,10 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyTuple;
 
 use super::arrays::{floats, unconverted};
-use super::columns::{TableParts, kind_named};
+use super::columns::{Dictionary, TableParts, kind_named};
 use super::{attached, detached};
 use crate::data::check_weights;
-use crate::table::{self, Gaps, Kind, Origin, SavedSchema};
+use crate::table::{self, Feature, Gaps, Kind, Origin, SavedSchema};
 
 pub fn gaps(learns_gaps: bool) -> Gaps {
     if learns_gaps { Gaps::Learn } else { Gaps::Refuse }
@@ -58,6 +58,12 @@ impl Survey {
 
 #[pyclass(module = "gdrs._core")]
 pub struct Schema(pub Arc<table::Schema>);
+
+impl Schema {
+    fn feature(&self, name: &str) -> Option<&Feature> {
+        self.0.find(name, 0).map(|place| &self.0.features()[place])
+    }
+}
 
 #[pymethods]
 impl Schema {
@@ -133,14 +139,27 @@ impl Schema {
 
     /// `None` if it is no feature, or has held only gaps.
     fn kind(&self, name: &str) -> Option<&'static str> {
-        self.0.features()[self.0.find(name, 0)?].kind.map(Kind::name)
+        self.feature(name)?.kind.map(Kind::name)
     }
 
-    /// The number of a category's levels, and about `most` of them, evenly spaced, with their weights.
+    fn has_only_markers(&self, name: &str) -> bool {
+        self.feature(name).is_some_and(Feature::has_only_markers)
+    }
+
+    /// A dictionary of numbers, with the leading zeros that the category's levels have. `None` if there are none.
+    fn padded(&self, name: &str, dictionary: &Dictionary) -> Option<Dictionary> {
+        let feature = self.feature(name).filter(|feature| dictionary.are_numbers && feature.has_padded_levels())?;
+        let pad = |level: &Arc<str>| feature.level_of_number(level).map_or(level, |(_, known)| known).clone();
+        Some(dictionary.spelled.0.iter().map(|level| level.as_ref().map(&pad)).collect())
+    }
+
+    /// The number of a category's levels, and about `most` of them, evenly spaced, with their weights. Markers of a
+    /// gap are left out of those.
     fn sample(&self, name: &str, most: usize) -> (usize, Vec<(&str, f64)>) {
-        self.0.find(name, 0).map_or((0, vec![]), |place| {
-            let levels = self.0.features()[place].weighted_levels();
+        self.feature(name).map_or((0, vec![]), |feature| {
+            let levels = feature.weighted_levels();
             let count = levels.len();
+            let levels = levels.filter(|(level, _)| !table::is_marker(level));
             (count, levels.step_by(count.div_ceil(most.max(1)).max(1)).collect())
         })
     }

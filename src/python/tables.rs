@@ -10,7 +10,6 @@ use super::schema::{Survey, gaps};
 use super::settings::Settings;
 use crate::base::error::Result;
 use crate::data::Block;
-
 use crate::model::{self, Effort, Rows};
 
 #[pyfunction]

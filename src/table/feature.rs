@@ -6,7 +6,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 use super::survey::Findings;
-use super::{Kind, LONGEST_LEVEL, MOST_LEVELS, quoted};
+use super::{Kind, LONGEST_LEVEL, MOST_LEVELS, is_marker, quoted};
 use crate::base::error::{Error, Result};
 
 #[derive(Clone, Default)]
@@ -37,6 +37,19 @@ pub(super) struct Levels {
     pub names: IndexSet<Arc<str>, RandomState>,
     pub columns: Vec<u32>,
     pub weights: Vec<f64>,
+    /// No level of digits that starts with a zero is longer.
+    padded_length: usize,
+}
+
+impl Levels {
+    pub fn push(&mut self, name: Arc<str>, column: u32, weight: f64) {
+        if name.starts_with('0') && name.len() > 1 && name.bytes().all(|byte| byte.is_ascii_digit()) {
+            self.padded_length = self.padded_length.max(name.len());
+        }
+        self.names.insert(name);
+        self.columns.push(column);
+        self.weights.push(weight);
+    }
 }
 
 impl Feature {
@@ -54,6 +67,11 @@ impl Feature {
             .map(move |(place, &weight)| (levels.map_or("", |levels| &levels.names[place]), weight))
     }
 
+    /// Whether it is a category only because of text such as `NA`.
+    pub fn has_only_markers(&self) -> bool {
+        self.levels.as_ref().is_some_and(|levels| levels.names.iter().all(|level| is_marker(level)))
+    }
+
     /// For a category.
     pub(super) fn levels(&self) -> &Levels {
         self.levels.as_ref().expect("a category has levels")
@@ -61,6 +79,17 @@ impl Feature {
 
     pub(super) fn position_of(&self, level: &str) -> Option<usize> {
         self.levels.as_ref()?.names.get_index_of(level)
+    }
+
+    pub fn has_padded_levels(&self) -> bool {
+        self.levels.as_ref().is_some_and(|levels| levels.padded_length > 0)
+    }
+
+    /// The level of a number, which has lost any leading zeros: 2134 finds the postcode `02134`.
+    pub fn level_of_number(&self, spelled: &str) -> Option<(usize, &Arc<str>)> {
+        let levels = self.levels.as_ref()?;
+        let padded = |length| levels.names.get_full(&*format!("{spelled:0>length$}"));
+        levels.names.get_full(spelled).or_else(|| (spelled.len() + 1..=levels.padded_length).find_map(padded))
     }
 
     pub(super) fn column_of(&self, level: &str) -> Option<u32> {
@@ -118,9 +147,7 @@ impl Feature {
                 continue;
             }
             check_level(&self.name, level, levels.names.len())?;
-            levels.names.insert(level.clone());
-            levels.columns.push(new_column(true));
-            levels.weights.push(0.0);
+            levels.push(level.clone(), new_column(true), 0.0);
         }
         if found.gap_weight > 0.0 && self.gap.is_none() {
             self.gap = Some(Gap { column: new_column(self.column.is_none()), weight: 0.0, fill: f64::NAN });

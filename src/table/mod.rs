@@ -22,7 +22,7 @@ pub use feature::Feature;
 pub use record::{Cell, Record};
 pub use saved::SavedSchema;
 pub use schema::{Growth, Origin, Schema};
-pub use spelling::{iso_seconds, spell, spell_quantity};
+pub use spelling::{is_marker, iso_seconds, spell, spell_quantity};
 pub use survey::Survey;
 
 /// In one category. A column with more is refused as soon as that many have been met.

@@ -18,8 +18,6 @@ pub enum Cell<'a> {
     Whole(i64),
     /// Not NaN.
     Quantity(Kind, f64),
-    /// As a level it has only the digits of its own type.
-    Narrow(f32),
     Text(Cow<'a, str>),
 }
 
@@ -30,7 +28,6 @@ impl Cell<'_> {
             Self::Flag(flag) => Cell::Flag(flag),
             Self::Whole(whole) => Cell::Whole(whole),
             Self::Quantity(kind, value) => Cell::Quantity(kind, value),
-            Self::Narrow(value) => Cell::Narrow(value),
             Self::Text(text) => Cell::Text(text.into_owned().into()),
         }
     }
@@ -40,7 +37,6 @@ impl Cell<'_> {
             Self::Flag(flag) => Some((Kind::Number, flag.into())),
             Self::Whole(whole) => Some((Kind::Number, whole as f64)),
             Self::Quantity(kind, value) => Some((kind, value)),
-            Self::Narrow(value) => Some((Kind::Number, value.into())),
             Self::Gap | Self::Text(_) => None,
         }
     }
@@ -51,7 +47,6 @@ impl Cell<'_> {
             Self::Flag(flag) => flag.to_string().into(),
             Self::Whole(whole) => whole.to_string().into(),
             Self::Quantity(kind, value) => spell_quantity(*kind, *value).into(),
-            Self::Narrow(value) => (value + 0.0).to_string().into(),
             Self::Text(text) => spell(text),
         })
     }
@@ -93,7 +88,12 @@ impl<'a> Value<'a> {
     }
 
     fn level(cell: &'a Cell, feature: &Feature) -> Option<Self> {
-        cell.level().map(|level| feature.position_of(&level).map_or(Self::NewLevel(level), Self::Level))
+        let level = cell.level()?;
+        let position = match cell {
+            Cell::Text(_) => feature.position_of(&level),
+            _ => feature.level_of_number(&level).map(|(position, _)| position),
+        };
+        Some(position.map_or(Self::NewLevel(level), Self::Level))
     }
 }
 
@@ -104,7 +104,12 @@ impl Schema {
         let (mut entries, mut next_place) = (Vec::with_capacity(pairs.len()), self.features.len());
         for (position, (name, cell)) in pairs.iter().enumerate() {
             if let Some(place) = self.find(name, position) {
-                entries.push(Entry { place, new_name: None, value: Value::of(cell.as_ref()?, &self.features[place])? });
+                let value = Value::of(cell.as_ref()?, &self.features[place])?;
+                // The first real level has to be judged: it may be a number.
+                if adds_keys && matches!(value, Value::NewLevel(_)) && self.features[place].has_only_markers() {
+                    return None;
+                }
+                entries.push(Entry { place, new_name: None, value });
             } else if adds_keys {
                 let (kind, value) = cell.as_ref()?.quantity().filter(|(_, value)| value.is_finite())?;
                 entries.push(Entry { place: next_place, new_name: Some(name), value: Value::Quantity(kind, value) });

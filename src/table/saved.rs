@@ -1,7 +1,11 @@
 //! A schema as plain data, for the model file and pickle. `docs/model-file.md` lists the fields.
 
+use std::cell::OnceCell;
+
+use foldhash::HashSet;
+
 use super::feature::{Gap, Levels};
-use super::{Feature, Kind, Origin, Schema, quoted};
+use super::{Feature, Kind, Origin, Schema, quoted, spell};
 use crate::base::error::{Error, Result};
 
 #[cfg_attr(feature = "python", derive(pyo3::FromPyObject, pyo3::IntoPyObject), pyo3(from_item_all))]
@@ -96,8 +100,14 @@ fn restore(saved: &SavedFeature) -> Option<Feature> {
 }
 
 fn restore_levels(SavedLevels { names, columns, weights }: &SavedLevels) -> Option<Box<Levels>> {
-    let distinct = names.iter().map(|level| level.as_str().into()).collect();
-    let levels = Levels { names: distinct, columns: columns.clone(), weights: weights.clone() };
+    let (mut levels, saved) = (Levels::default(), OnceCell::<HashSet<&str>>::new());
+    for ((name, &column), &weight) in names.iter().zip(columns).zip(weights) {
+        // Format version 1 has timestamps as the file wrote them, perhaps one moment in two ways.
+        let spelled = spell(name);
+        let is_saved = || saved.get_or_init(|| names.iter().map(String::as_str).collect()).contains(&*spelled);
+        let is_respelled = spelled != *name && !is_saved() && !levels.names.contains(&*spelled);
+        levels.push(if is_respelled { spelled.into() } else { name.as_str().into() }, column, weight);
+    }
     let is_sound = [levels.names.len(), columns.len(), weights.len()] == [names.len(); 3]
         && !names.is_empty()
         && weights.iter().copied().all(is_weight);

@@ -11,11 +11,17 @@ use super::Kind;
 
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
-/// One spelling for what programs write differently: `3` and `3.0`, `True` and `TRUE`, `é` and `e` with an accent.
+/// One spelling for what programs write differently: `3` and `3.0`, `True` and `TRUE`, `é` and `e` with an accent, and
+/// the forms of a timestamp in ISO 8601.
 pub fn spell(text: &str) -> Cow<'_, str> {
     let text = text.trim();
     if !text.is_ascii() {
         return if is_nfc(text) { text.into() } else { text.nfc().collect() };
+    }
+    if let [_, _, _, _, b'-', _, _, b'-', _, _, _, _, _, b':', ..] = text.as_bytes()
+        && let Some(seconds) = iso_seconds(Kind::Date, text)
+    {
+        return spell_quantity(Kind::Date, seconds).into();
     }
     let flag = ["true", "false"].into_iter().find(|flag| text.eq_ignore_ascii_case(flag));
     let whole = [".0", ".00", ",0", ",00"].into_iter().find_map(|zeros| text.strip_suffix(zeros)).filter(|whole| {
@@ -32,9 +38,31 @@ pub fn spell_quantity(kind: Kind, value: f64) -> String {
         (Kind::Time, Some(moment)) => moment.time().to_string(),
         (_, Some(moment)) if moment.time() == Time::midnight() => moment.date().to_string(),
         (_, Some(moment)) => format!("{} {}", moment.date(), moment.time()),
-        // Adding zero makes -0 into 0.
-        (_, None) => (value + 0.0).to_string(),
+        (_, None) => spell_number(value),
     }
+}
+
+/// A float32 of 0.1 is `0.1`, even after it has been widened, as it is on its way into a record.
+fn spell_number(value: f64) -> String {
+    /// Any decimal of this many digits survives a float32.
+    const DIGITS: usize = f32::DIGITS as usize;
+    /// A float32 that takes over this many digits to write exactly is hardly what anyone typed.
+    const MOST_TYPED: usize = 12;
+    let narrow = value as f32;
+    let is_long = || format!("{value:.*e}", MOST_TYPED - 1).parse() != Ok(value);
+    let is_short = || format!("{narrow:.*e}", DIGITS - 1).parse() == Ok(narrow);
+    // Adding zero makes -0 into 0.
+    if value.fract() != 0.0 && f64::from(narrow) == value && (is_short() || is_long()) {
+        narrow.to_string()
+    } else {
+        (value + 0.0).to_string()
+    }
+}
+
+/// Whether a level is what files write for a gap. It stays a level, but says nothing of what its column holds.
+pub fn is_marker(level: &str) -> bool {
+    const MARKERS: [&str; 12] = ["", "NA", "N/A", "#N/A", "<NA>", "NaN", "NaT", "NULL", "\\N", "?", "-", "."];
+    MARKERS.iter().any(|marker| level.eq_ignore_ascii_case(marker))
 }
 
 /// The seconds of a date or time in ISO 8601, which is how JSON holds them. With no offset it is in UTC.
