@@ -306,6 +306,14 @@ def test_a_frame_of_numbers_names_its_bad_column():
         model.set_params(missing="learn").predict(bad)
 
 
+def test_a_column_of_wild_numbers_is_named():
+    X, y = pd.DataFrame({"town": list("abab"), "size": [1, 2, 3, 1e300]}), [1, 2, 3, 4]
+    with pytest.raises(ValueError, match="column 'size' of X varies too much"):
+        GDRegressor().fit(X, y)
+    with pytest.raises(ValueError, match=r"'size'.*too large to have a mean"):
+        GDRegressor(missing="learn").fit(X.assign(size=[1, None, 1e308, 1e308]), y)
+
+
 BAD_TABLES = {
     "lacks the model's column 'size'": lambda X: X.drop(columns="size"),
     "2 columns are named 'size'": lambda X: pd.concat([X, X[["size"]]], axis=1),

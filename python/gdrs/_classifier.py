@@ -53,7 +53,9 @@ class GDClassifier(Estimator):
         elif fitted is not None:
             known = self.classes_
         else:
-            raise ValueError("classes must be passed on the first call to partial_fit, with every label to come")
+            raise ValueError(
+                "classes must be passed on the first call to partial_fit or learn_one, with every label to come"
+            )
         factors = _labels.class_factors(self.class_weight, known, None)
         self._partial_fit(X, y, sample_weight, Encoding(known, factors))
         return self

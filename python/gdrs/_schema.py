@@ -237,8 +237,15 @@ def check_categorical(schema: _core.Schema | None, options: Options) -> None:
 
 
 def name_the_column(error: ValueError, schema: _core.Schema | None) -> None:
-    """A pass over a frame of numbers knows a bad cell's column only by its position."""
-    found = re.search(r"X contains (NaN)?.*, column (\d+) \(counting from 0\)$", str(error))
-    if found and schema is not None and schema.order() is None and int(found[2]) < schema.width:
+    """The core knows a column only by its place among the coefficients."""
+    if schema is None or schema.order() is not None:
+        return
+    message = str(error)
+    found = re.search(r"X contains (NaN)?.*, column (\d+) \(counting from 0\)$", message)
+    if found and int(found[2]) < schema.width:
         advice = '. Give missing="learn" to learn from gaps' if found[1] else ""
-        error.args = (f"{error}, which is {quoted(schema.coef_names()[int(found[2])])}{advice}",)
+        error.args = (f"{message}, which is {quoted(schema.coef_names()[int(found[2])])}{advice}",)
+    elif found := re.match(r"(?:a few values in )?columns? (\d+(?:, \d+)*) of X", message):
+        names = schema.coef_names()
+        named = _matching.listed(names[int(place)] for place in found[1].split(", "))
+        error.args = (message[: found.start(1)] + named + message[found.end(1) :],)

@@ -127,11 +127,6 @@ impl Schema {
         self.0.names()
     }
 
-    /// For each coefficient, the position of its feature.
-    fn owners<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<u32>> {
-        self.0.owners().into_pyarray(py)
-    }
-
     /// The model's column at each place of `coef_`, unless that is its own.
     fn order<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyArray1<u32>>> {
         self.0.order().map(|order| PyArray1::from_slice(py, order))

@@ -151,6 +151,7 @@ impl Schema {
         let (row, name) = (column.row(cell), quoted(column.name));
         let advice = match gaps {
             Gaps::Refuse => "Give missing=\"learn\" to learn from gaps",
+            Gaps::Learn if feature.mean.is_infinite() => "The column's numbers are too large to have a mean in float64",
             Gaps::Learn => "The model does not know the column's mean: fit it with missing=\"learn\"",
         };
         let message = if value.is_nan() {

@@ -222,14 +222,4 @@ impl Schema {
         let start = feature.level_columns().next().unwrap_or(0) as usize;
         start..start + feature.level_columns().count()
     }
-
-    /// For each place of `coef_`, the feature that it belongs to. Penalties and bounds by name go by this.
-    pub fn owners(&self) -> Vec<u32> {
-        let mut owners = vec![0; self.width()];
-        for (place, feature) in (0..).zip(&self.features) {
-            let columns = feature.level_columns().chain(feature.column).chain(feature.gap_column());
-            columns.for_each(|column| owners[column as usize] = place);
-        }
-        self.columns_in_order().map(|column| owners[column as usize]).collect()
-    }
 }
