@@ -178,22 +178,37 @@ impl<'a> Dataset<'a> {
         Ok((self, point))
     }
 
-    /// The same, with the wild cells left out of the columns' `nonzeros`. That takes a pass if any column may have some.
+    /// The same, with wild cells and codes left out of the columns' `nonzeros`. That takes a pass if any column may have some,
+    /// and another to look beneath those that were found.
     pub fn tamed(mut self) -> Result<Self> {
+        const MOST_ROUNDS: usize = 3;
         let (Sizes { weight, logarithms, least, greatest }, total) = (&self.sizes, self.shape.weight);
-        let of_column = |j: usize| {
-            let trims = Trim::candidates(self.nonzeros[j], [least[j], greatest[j]], logarithms[j] / weight[j], total);
-            trims.into_iter().flatten().map(move |trim| (j, trim))
-        };
-        let trims: Vec<(usize, Trim)> =
-            (0..self.shape.columns).filter(|&j| least[j] < greatest[j]).flat_map(of_column).collect();
-        if !trims.is_empty() {
-            let windows = trims.iter().map(|(j, trim)| (*j, trim.window())).collect();
-            let pass = Trimmed { origin: self.origin.clone(), windows };
-            for (window, ((j, trim), sums)) in trims.into_iter().zip(self.run(&pass)?.0).enumerate() {
-                self.nonzeros[j] = trim.apply(self.nonzeros[j], Nonzeros::from_sums(sums, pass.centre(window)), total);
+        let mut ranges: Vec<(usize, [f64; 2])> =
+            (0..self.shape.columns).filter(|&j| least[j] < greatest[j]).map(|j| (j, [least[j], greatest[j]])).collect();
+        for _ in 0..MOST_ROUNDS {
+            let of_column = |(j, range): (usize, [f64; 2])| {
+                let trims = Trim::candidates(self.nonzeros[j], range, logarithms[j] / weight[j], total);
+                trims.into_iter().flatten().map(move |trim| (j, trim))
+            };
+            let trims: Vec<(usize, Trim)> = std::mem::take(&mut ranges).into_iter().flat_map(of_column).collect();
+            if trims.is_empty() {
+                break;
+            }
+            let pass = Trimmed {
+                origin: self.origin.clone(),
+                windows: trims.iter().map(|(j, trim)| (*j, trim.window)).collect(),
+            };
+            for (window, ((j, trim), kept)) in trims.into_iter().zip(self.run(&pass)?).enumerate() {
+                if let Some(tamed) =
+                    trim.apply(self.nonzeros[j], Nonzeros::from_sums(kept.sums, pass.centre(window)), total)
+                {
+                    self.nonzeros[j] = tamed;
+                    ranges.pop_if(|last| last.0 == j);
+                    ranges.push((j, kept.range));
+                }
             }
         }
+        self.nonzeros.iter_mut().for_each(|column| *column = column.without_zero_code(total));
         Ok(self)
     }
 
@@ -219,13 +234,14 @@ impl<'a> Dataset<'a> {
 
     /// The most that `step` can move any row's margin. Infinite unless the survey found the columns' sizes.
     pub fn reach(&self, step: &Theta) -> f64 {
-        let Sizes { least, greatest, .. } = &self.sizes;
+        let Sizes { weight, least, greatest, .. } = &self.sizes;
         if least.is_empty() {
             return f64::INFINITY;
         }
         let furthest = |j: usize| {
             let centre = self.origin.centre.at(j);
-            let of_zeros = if self.nonzeros[j].has_zeros(self.shape.weight) { centre.abs() } else { 0.0 };
+            let of_zeros =
+                if Nonzeros::share_of_zeros(weight[j], self.shape.weight) > 0.0 { centre.abs() } else { 0.0 };
             of_zeros.max(greatest[j] - centre).max(centre - least[j])
         };
         let furthest: Vec<f64> = (0..step.columns()).map(furthest).collect();

@@ -42,6 +42,26 @@ def test_a_code_among_the_values_is_left_out_of_the_scale(level, code, share, st
     assert_allclose(ROWS * model.l2_, [X[~is_code, 0].var(), X[:, 1].var()], rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("codes", "count"),
+    [
+        ([-9999, 9999], 10),
+        ([-9999, 9999], 200),
+        ([0, 9999], 20),
+        ([9999, 999_999], 100),
+        ([9999, 999_999], 300),
+        ([0], 200),
+    ],
+    ids=str,
+)
+def test_several_codes_and_zero_as_a_code_are_left_out_too(codes, count, store):
+    rng = np.random.default_rng(0)
+    years, coded = np.round(1990 + 8 * rng.normal(size=ROWS)), count * len(codes)
+    years[:coded] = np.repeat(codes, count)
+    model = GDRegressor(l2="auto").fit(store(years[:, None]), rng.normal(size=ROWS))
+    assert_allclose(ROWS * model.l2_, years[coded:].var(), rtol=1e-6)
+
+
 @pytest.mark.parametrize("column", ["sentinel", "log-normal"])
 def test_a_heavy_column_is_not_erased(column):
     rng = np.random.default_rng(0)

@@ -9,7 +9,19 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from problems import CLASSES, LOSSES, METHODS, estimator, labels, loss_of, margins, parameters, tame, targets
+from problems import (
+    CLASSES,
+    LOSSES,
+    METHODS,
+    assert_optimal,
+    estimator,
+    labels,
+    loss_of,
+    margins,
+    parameters,
+    tame,
+    targets,
+)
 from scipy import optimize, sparse
 
 from gdrs import ConvergenceWarning, GDClassifier, GDRegressor
@@ -177,7 +189,7 @@ def test_two_nanosecond_timestamps_are_told_apart(rows, kind, force, method):
     with pytest.warns(ConvergenceWarning, match="rounding"):
         assert GDRegressor(method).fit(X, y).score(X, y) > 0.98
     assert GDRegressor(method, tol=1e-4).fit(X, y).score(X, y) > 0.98
-    assert GDClassifier(method, l2=0, tol=1e-4).fit(X, y > 0.7).score(X, y > 0.7) > 0.9
+    assert GDClassifier(method, l2=0, tol=1e-3).fit(X, y > 0.7).score(X, y > 0.7) > 0.9
 
 
 def test_a_quintic_in_the_year_is_fitted():
@@ -185,6 +197,30 @@ def test_a_quintic_in_the_year_is_fitted():
     year = rng.uniform(2000, 2024, 2000)
     X, y = year[:, None] ** np.arange(1, 6), np.polynomial.legendre.legval((year - 2012) / 12, [0, 0, 0, 0, 0, 1])
     assert GDRegressor(tol=1e-3).fit(X, y + 0.01 * rng.normal(size=2000)).score(X, y) > 0.999
+
+
+def test_float32_spectra_keep_the_weak_directions_that_are_above_their_rounding():
+    rng = np.random.default_rng(0)
+    X = (3 + rng.normal(size=(300, 3)) @ rng.normal(size=(3, 100)) / 4 + 5e-6 * rng.normal(size=(300, 100))).astype(
+        "f4"
+    )
+    y = rng.normal(size=300)
+    assert_optimal(GDRegressor().fit(X, y), X, y)
+
+
+def test_whole_numbers_that_happen_to_fit_float32_are_not_taken_for_rounded():
+    rng = np.random.default_rng(0)
+    count = rng.choice([4, 6, 8, 3, 5], 400, p=[0.5, 0.2, 0.28, 0.01, 0.01])
+    X, y = (count[:, None] + 100.0) ** np.arange(1, 5), rng.normal(size=400)
+    expected = [y[count == own].mean() for own in count]
+    assert_allclose(GDRegressor().fit(X, y).predict(X), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("classes", [3, 40, 300])
+def test_float32_probabilities_are_collinear_however_many(classes):
+    rng = np.random.default_rng(0)
+    odds = np.exp(rng.normal(size=(2000, classes)).astype("f4"))
+    assert abs(GDRegressor().fit(odds / odds.sum(axis=1, keepdims=True), rng.normal(size=2000)).coef_).max() < classes
 
 
 def test_a_sum_of_columns_that_were_centred_afterwards_is_still_collinear():

@@ -211,6 +211,17 @@ impl<'a> Matrix<'a> {
         self.coded().map_or_else(|| (0..self.columns).collect(), |coded| coded.numeric_columns().collect())
     }
 
+    /// Whether any column is `f32`.
+    pub fn stores_single_precision(&self) -> bool {
+        let is_single = |values: &Values| matches!(values, Values::F32(_));
+        match &self.storage {
+            Storage::Dense(Dense::Rows { values, .. }) | Storage::Sparse(Csr { values, .. }) => is_single(values),
+            Storage::Dense(Dense::Columns(columns)) => columns.iter().any(is_single),
+            Storage::Coded(coded) => coded.numbers.iter().any(|number| is_single(&number.values)),
+            Storage::Selected(whole, _) => whole.stores_single_precision(),
+        }
+    }
+
     /// How many values are stored.
     pub fn entries(&self) -> usize {
         match &self.storage {

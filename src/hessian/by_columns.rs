@@ -56,9 +56,10 @@ impl Measured<'_> {
         let (data, penalty) = (self.objective.data, &self.objective.problem.penalty);
         let (mass, rounding) = (self.quadratic.mass / data.shape.weight, data.shape.sample.rounding(scale.len()));
         resolution.cutoff(active(scale).map(|j| {
-            let mean_square = mass * (data.origin.centre.at(j) + self.mean[j]).powi(2) + self.diagonal[j];
+            let mean = data.origin.centre.at(j) + self.mean[j];
+            let size = (mass * mean * mean + self.diagonal[j]).sqrt().copysign(mean) * scale[j];
             // A penalised column's rounding is harmless, since the penalty keeps its coefficient down.
-            (if penalty.l2(j) > 0.0 { 0.0 } else { mean_square.sqrt() * scale[j] }, rounding[j])
+            (if penalty.l2(j) > 0.0 { 0.0 } else { size }, rounding[j])
         }))
     }
 

@@ -20,7 +20,7 @@ impl Resolution {
         if self == Self::Usual { 1e-11 } else { 5e-14 }
     }
 
-    /// For columns of this `size` beside their spread, whose values have this relative `rounding`.
+    /// For columns of this `size` beside their spread, signed like their mean, whose values have this relative `rounding`.
     pub fn cutoff(self, columns: impl Iterator<Item = (f64, f64)>) -> Cutoff {
         // Usually a value has been through several roundings. At the finest, a float32 is taken to mean what it says.
         let noise =
@@ -31,14 +31,16 @@ impl Resolution {
 
 pub struct Cutoff {
     least_spread: f64,
-    /// For each column, the most spread that its rounding could give. Empty for none.
+    /// For each column, the most spread that its rounding could give, with the sign of its mean. Empty for none.
     noise: Vec<f64>,
 }
 
 impl Cutoff {
     /// The spread under which `direction` is collinear.
     pub fn along(&self, direction: &[f64]) -> f64 {
-        let noise: f64 = self.noise.iter().zip(direction).map(|(noise, weight)| noise * weight.abs()).sum();
+        // Each value has rounding of its own, and may share some with its row, as when that was divided by its sum.
+        let own: f64 = self.noise.iter().zip(direction).map(|(noise, weight)| (noise * weight).powi(2)).sum();
+        let noise = own.sqrt() + simd::dot(&self.noise, direction).abs();
         noise.max(self.least_spread * simd::dot(direction, direction).sqrt())
     }
 

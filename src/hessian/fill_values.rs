@@ -35,9 +35,9 @@ pub fn find(objective: &Objective, part: &Preconditioner) -> Result<Vec<Filled>>
     let limit = |top: f64, rung: usize| top / RUNG.powi(rung as i32);
     let ladder = |&(j, top): &(usize, f64)| (1..=RUNGS).map(move |rung| (j, [-limit(top, rung), limit(top, rung)]));
     let sums =
-        data.run(&Trimmed { origin: data.origin.clone(), windows: suspects.iter().flat_map(ladder).collect() })?.0;
+        data.run(&Trimmed { origin: data.origin.clone(), windows: suspects.iter().flat_map(ladder).collect() })?;
     let filled = suspects.iter().zip(sums.chunks(RUNGS)).filter_map(|(&(j, top), sums)| {
-        let under = |rung: usize| sums[rung - 1][0];
+        let under = |rung: usize| sums[rung - 1].sums[0];
         let bulk = (FIRST_RUNG..=RUNGS - BULK).find(|&rung| under(rung) - under(rung + BULK) > 0.75 * under(1))?;
         Some((j, limit(top, bulk - 1)))
     });

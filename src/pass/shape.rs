@@ -68,14 +68,16 @@ pub enum Digits {
 }
 
 impl Digits {
-    fn of(value: f64) -> Self {
+    /// A large whole number may fit single precision by chance, so it counts only if the matrix `stores_single`.
+    fn of(value: f64, stores_single: bool) -> Self {
         /// The bits of an `f64` that an `f32` lacks, and the last eight that it has.
         const EXTRA: u64 = (1 << 29) - 1;
         const LAST: u64 = 0xff << 29;
         const EXACT_INTEGERS: f64 = (1 << 24) as f64;
+        let is_exact = value.abs() < EXACT_INTEGERS || !stores_single;
         match value.to_bits() {
             bits if bits & EXTRA != 0 => Self::Double,
-            bits if bits & LAST == 0 || (value.abs() < EXACT_INTEGERS && value as i32 as f64 == value) => Self::Few,
+            bits if bits & LAST == 0 || (is_exact && value as i64 as f64 == value) => Self::Few,
             _ => Self::Single,
         }
     }
@@ -210,8 +212,9 @@ fn sample(block: &Block) -> Result<Sample> {
     });
     let median_target = typical[columns.len()].median;
     typical.truncate(columns.len());
+    let stores_single = block.x.stores_single_precision();
     for (place, (typical, column)) in typical.iter_mut().zip(columns).enumerate() {
-        let mut digits = table[place..].iter().step_by(width).map(|&value| Digits::of(value));
+        let mut digits = table[place..].iter().step_by(width).map(|&value| Digits::of(value, stores_single));
         typical.column = column;
         typical.digits = digits
             .try_fold(Digits::Few, |most, own| (own < Digits::Double).then(|| most.max(own)))

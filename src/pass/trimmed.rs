@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Additive, Origin, Pass, Shard, Sharding, TILE_VALUES};
 use crate::base::error::Result;
-use crate::base::simd;
 use crate::data::{Matrix, Reading, Tile};
 
 #[derive(Serialize, Deserialize)]
@@ -16,13 +15,25 @@ pub struct Trimmed {
     pub windows: Vec<(usize, [f64; 2])>,
 }
 
-/// For each window, the weighted sums of 1, `x - centre` and its square.
-#[derive(Serialize, Deserialize)]
-pub struct Moments(pub Vec<[f64; 3]>);
+/// Of the values inside one window.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Kept {
+    /// The weighted sums of 1, `x - centre` and its square.
+    pub sums: [f64; 3],
+    /// The least and the greatest.
+    pub range: [f64; 2],
+}
 
-impl Additive for Moments {
+impl Additive for Kept {
     fn add(&mut self, other: Self) {
-        simd::add_scaled(self.0.as_flattened_mut(), 1.0, other.0.as_flattened());
+        self.sums = std::array::from_fn(|power| self.sums[power] + other.sums[power]);
+        self.range = [self.range[0].min(other.range[0]), self.range[1].max(other.range[1])];
+    }
+}
+
+impl Additive for Vec<Kept> {
+    fn add(&mut self, other: Self) {
+        self.iter_mut().zip(other).for_each(|(own, other)| own.add(other));
     }
 }
 
@@ -35,24 +46,27 @@ impl Trimmed {
 }
 
 impl Pass for Trimmed {
-    type Sums = Moments;
+    type Sums = Vec<Kept>;
     const TAG: u8 = 7;
 
     fn sharding(&self, x: &Matrix) -> Sharding {
         Sharding::contiguous(x, x.work(), x.columns() + 3 * self.windows.len())
     }
 
-    fn sum(&self, shard: &Shard) -> Result<Moments> {
+    fn sum(&self, shard: &Shard) -> Result<Vec<Kept>> {
         let (block, centre, windows) = (shard.block, &self.origin.centre, &self.windows);
-        let (mut sums, mut first_window) = (vec![[0.0; 3]; windows.len()], vec![windows.len(); block.x.columns()]);
+        let (mut sums, mut first_window) = (
+            vec![Kept { sums: [0.0; 3], range: [f64::MAX, f64::MIN] }; windows.len()],
+            vec![windows.len(); block.x.columns()],
+        );
         windows.iter().enumerate().rev().for_each(|(place, (j, _))| first_window[*j] = place);
         let centres: Vec<f64> = (0..windows.len()).map(|place| self.centre(place)).collect();
         let mut take = |place: usize, value: f64, weight: f64| {
             let (_, [least, greatest]) = windows[place];
             if value != 0.0 && weight > 0.0 && (least..=greatest).contains(&value) {
-                let ([count, first, second], shifted) = (&mut sums[place], value - centres[place]);
-                (*count, *first, *second) =
-                    (*count + weight, *first + weight * shifted, *second + weight * shifted * shifted);
+                let shifted = value - centres[place];
+                sums[place]
+                    .add(Kept { sums: [weight, weight * shifted, weight * shifted * shifted], range: [value; 2] });
             }
         };
         shard.for_each_tile(Reading::distinct(centre), block.x.rows_holding(TILE_VALUES), |rows, tile| {
@@ -70,6 +84,6 @@ impl Pass for Trimmed {
             }
             Ok(())
         })?;
-        Ok(Moments(sums))
+        Ok(sums)
     }
 }

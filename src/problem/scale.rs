@@ -39,49 +39,53 @@ pub fn log2_size(value: f64) -> f64 {
 /// `all` with the moments of its `tame` cells, if the others are few, and leaving them out shrinks the scale but not to
 /// nothing. The rows have a `total` weight.
 pub fn tamed(all: Nonzeros, tame: Nonzeros, total: f64) -> Nonzeros {
-    if tame.weight >= (1.0 - MOST_WILD) * all.weight { all.shrunk_to(tame, total, 1.0) } else { all }
+    if tame.weight >= (1.0 - MOST_WILD) * all.weight {
+        all.shrunk_to(Nonzeros { weight: all.weight, ..tame }, total, 1.0).unwrap_or(all)
+    } else {
+        all
+    }
 }
 
 /// A part of a column that may give a better scale than the whole.
 #[derive(Clone, Copy)]
-pub enum Trim {
-    /// Sizes up to this.
-    Wild(f64),
-    /// Values in this range, which leaves out one end.
-    Code([f64; 2]),
+pub struct Trim {
+    /// The least and the greatest value that it keeps.
+    pub window: [f64; 2],
+    /// Whether it leaves out a code at one end or both, and not wild cells.
+    is_of_code: bool,
 }
 
 impl Trim {
     /// The trims that are worth a pass, given the least and greatest of the non-zeros and their mean `log2_size`.
     pub fn candidates(all: Nonzeros, [least, greatest]: [f64; 2], log2: f64, total: f64) -> [Option<Self>; 3] {
-        /// The rest of a column stays within about this many of its own deviations.
-        const SPAN: f64 = 5.0;
+        /// An ordinary column stays within about this many of its own deviations.
+        const SPAN: f64 = 6.0;
         let limit = WILD * log2.exp2();
-        let wild = (greatest.max(-least) > limit).then_some(Self::Wild(limit));
+        let window = [least.max(-limit), greatest.min(limit)];
+        let wild = (window != [least, greatest]).then_some(Self { window, is_of_code: false });
 
-        // Two clusters of no width lie `z` and `1 / z` deviations from their mean.
-        let (below, above) = ((all.mean - least) / all.variance.sqrt(), (greatest - all.mean) / all.variance.sqrt());
-        let is_two_clusters = all.variance > 0.0 && below.min(above) <= below.max(above).recip() + SPAN / CODE;
         let smallest = Nonzeros { mean: least.max(-greatest).max(0.0), variance: 0.0, ..all };
-        let can_shrink = all.squared_scale(total) > CODE * CODE * smallest.squared_scale(total);
-        let code = |rest| (is_two_clusters && can_shrink).then_some(Self::Code(rest));
-        [wild, code([least, 0.5 * (all.mean + greatest)]), code([0.5 * (all.mean + least), greatest])]
+        let can_shrink =
+            all.has_few_zeros(total) || all.squared_scale(total) > CODE * CODE * smallest.squared_scale(total);
+        let code = |window| (all.variance > 0.0 && can_shrink).then_some(Self { window, is_of_code: true });
+        let (below, above) = ((all.mean - least) / all.variance.sqrt(), (greatest - all.mean) / all.variance.sqrt());
+        let (near, far, low, high) =
+            (below.min(above), below.max(above), 0.5 * (all.mean + least), 0.5 * (all.mean + greatest));
+        // Two clusters of no width lie `z` and `1 / z` deviations from their mean. Either may be the code.
+        if near <= far.recip() + SPAN / CODE {
+            return [wild, code([least, high]), code([low, greatest])];
+        }
+        // Codes of both signs, such as ±9999, widen the deviation, and so lie fewer of them away.
+        let span = if least == -greatest { SPAN / 3.0 } else { SPAN };
+        [wild, code([low, high]).filter(|_| near > span), None]
     }
 
-    /// The least and the greatest value that it keeps.
-    pub fn window(self) -> [f64; 2] {
-        match self {
-            Self::Wild(limit) => [-limit, limit],
-            Self::Code(window) => window,
+    /// The statistics to take the scale from, if those of the values `kept` are better than `all`.
+    pub fn apply(self, all: Nonzeros, kept: Nonzeros, total: f64) -> Option<Nonzeros> {
+        if self.is_of_code {
+            return all.shrunk_to(Nonzeros { weight: all.weight, ..kept }.without_zero_code(total), total, CODE);
         }
-    }
-
-    /// The statistics to take the scale from, given those of the values `kept`.
-    pub fn apply(self, all: Nonzeros, kept: Nonzeros, total: f64) -> Nonzeros {
-        match self {
-            Self::Wild(_) => tamed(all, kept, total),
-            Self::Code(_) => all.shrunk_to(kept, total, CODE),
-        }
+        Some(tamed(all, kept, total)).filter(|tamed| tamed.variance != all.variance)
     }
 }
 
@@ -117,19 +121,25 @@ impl Nonzeros {
         Self { weight, mean: centre + shift, variance: if variance > CANCELLATION * square { variance } else { 0.0 } }
     }
 
-    /// These non-zeros with the moments of `part`, if that divides the scale by `factor` or more, and leaves one.
-    fn shrunk_to(self, part: Self, total: f64, factor: f64) -> Self {
-        let shrunk = Self { weight: self.weight, ..part };
-        let scale = shrunk.squared_scale(total);
-        if scale > 0.0 && factor * factor * scale < self.squared_scale(total) { shrunk } else { self }
+    /// `other`, if that divides the scale by `factor` or more, and leaves one.
+    fn shrunk_to(self, other: Self, total: f64, factor: f64) -> Option<Self> {
+        let scale = other.squared_scale(total);
+        (scale > 0.0 && factor * factor * scale < self.squared_scale(total)).then_some(other)
     }
 
-    pub fn has_zeros(&self, total: f64) -> bool {
-        Self::share_of_zeros(self.weight, total) > 0.0
+    fn has_few_zeros(self, total: f64) -> bool {
+        Self::share_of_zeros(self.weight, total) <= MOST_WILD
+    }
+
+    /// As if the column had no zeros, where those are a code, as among years or latitudes.
+    pub fn without_zero_code(self, total: f64) -> Self {
+        self.shrunk_to(Self { weight: total, ..self }, total, CODE)
+            .filter(|_| self.has_few_zeros(total))
+            .unwrap_or(self)
     }
 
     #[inline(always)]
-    fn share_of_zeros(weight: f64, total: f64) -> f64 {
+    pub fn share_of_zeros(weight: f64, total: f64) -> f64 {
         let share = (total - weight) / total;
         if share < WEIGHT_ROUNDING { 0.0 } else { share.min(1.0 - f64::EPSILON) }
     }
