@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# With one profile, the extension, Clippy and the Rust tests share what is built of the dependencies.
+SHARED := --release
 
 .PHONY: build demo test lint bench clean
 
@@ -12,13 +14,13 @@ demo: build $(VENV)/.demo
 	$(BIN)/python examples/demo.py
 
 test: build $(VENV)/.test $(VENV)/.extras lint
-	cargo test --lib
+	cargo test --lib $(SHARED) --config profile.release.package.gdrs.opt-level=1
 	$(BIN)/pytest -q
 
 lint: $(VENV)/.test $(VENV)/.extras
 	@(cargo fmt --version && cargo clippy --version) >/dev/null 2>&1 || rustup component add rustfmt clippy
 	cargo fmt --check
-	PYO3_PYTHON=$(abspath $(BIN))/python cargo clippy --all-targets --all-features -- -D warnings
+	PYO3_PYTHON=$(abspath $(BIN))/python cargo clippy $(SHARED) --all-targets --all-features -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy

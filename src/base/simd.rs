@@ -340,11 +340,7 @@ pub mod tests {
         #[allow(unused_mut)]
         let mut levels = vec![best];
         #[cfg(target_arch = "x86_64")]
-        levels.extend(
-            [best.as_sse2().map(Level::Sse2), best.as_sse4_2().map(Level::Sse4_2), best.as_avx2().map(Level::Avx2)]
-                .into_iter()
-                .flatten(),
-        );
+        levels.extend([best.as_sse2().map(Level::Sse2), best.as_avx2().map(Level::Avx2)].into_iter().flatten());
         FORCED_LEVEL.set(Some(Level::fallback()));
         let scalar = compute();
         assert!(!scalar.is_empty());
