@@ -76,7 +76,7 @@ impl Trim {
             return [wild, code([least, high]), code([low, greatest])];
         }
         // Codes of both signs, such as ±9999, widen the deviation, and so lie fewer of them away.
-        let span = if least == -greatest { SPAN / 3.0 } else { SPAN };
+        let span = if least == -greatest { SPAN / 4.0 } else { SPAN };
         [wild, code([low, high]).filter(|_| near > span), None]
     }
 
