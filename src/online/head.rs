@@ -129,6 +129,9 @@ impl Head {
     /// How unsure the margin of the row just met is, as a variance in units of the noise.
     #[inline(always)]
     pub fn variance(&self, is_centred: bool, scratch: &mut Scratch) -> f64 {
+        if self.sums.mass == 0.0 {
+            return f64::INFINITY;
+        }
         self.factor.free_part(&scratch.deviation, &mut scratch.row);
         self.factor.inverse_form(&mut scratch.row) + if is_centred { self.sums.mass.recip() } else { 0.0 }
     }

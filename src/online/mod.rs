@@ -386,7 +386,7 @@ impl Update<'_> {
     fn mixed_order(&self, block: &Block) -> Option<Vec<usize>> {
         let (classes, forgets) = (self.stream.labels.counts.len(), self.stream.memories.iter().any(Memory::forgets));
         let is_large = classes > 0 && !forgets && block.counted_rows as f64 >= self.tally.rows.max(32.0);
-        (is_large && LabelOrder::are_in_runs(classes, counted_rows(block).map(|row| block.y[row]))).then(|| {
+        (is_large && self.stream.labels.ends_runs(counted_rows(block).map(|row| block.y[row]))).then(|| {
             let (rows, mut order): (Vec<usize>, _) = (counted_rows(block).collect(), vec![]);
             Permutation::new(rows.len(), 0).fill(0..rows.len(), &mut order);
             order.into_iter().map(|place| rows[place]).collect()

@@ -60,11 +60,7 @@ impl Update<'_> {
             .map(|place| (rows.row(place), std::mem::take(&mut batch.weights[place])))
             .collect();
         self.stream.memories[0].units.copy_from_slice(&self.scratch.live_units);
-        self.descend(block, &rows, &mut batch, retention)?;
-        if self.tally.rows >= self.stream.memories[0].next_review {
-            self.review(0);
-            self.solve_afresh(0)?;
-        }
+        self.settle(block, &rows, &mut batch, retention)?;
         for (row, weight) in far {
             for_each_tile(block.x, &Pick::Listed(&[row]), |_, tile| {
                 self.load(tile, 0);
@@ -113,21 +109,63 @@ impl Update<'_> {
         Ok(far)
     }
 
-    fn descend(&mut self, block: &Block, rows: &Pick, batch: &mut Batch, retention: f64) -> Result<()> {
+    /// Descends, and reviews the prior if that is due. Parabolas hold only near where they were taken, so they are taken
+    /// again if the prior changes much.
+    fn settle(&mut self, block: &Block, rows: &Pick, batch: &mut Batch, retention: f64) -> Result<()> {
+        const MOST_REVIEWS: usize = 5;
+        /// One step of the grid that strengths are chosen from, and some.
+        const SMALL_CHANGE: f64 = 3.0;
+        let strengths =
+            |update: &Self| update.stream.memories[0].outputs.iter().map(|output| output.head.strength).collect();
+        let earlier: Vec<Sums> =
+            self.stream.memories[0].outputs.iter().map(|output| output.head.sums.clone()).collect();
+        let is_due = self.tally.rows >= self.stream.memories[0].next_review;
+        // With no prior worth the name, separable rows would end so sure that their parabolas were flat.
+        let needs_prior = is_due && 2.0 * rows.count() as f64 >= self.tally.rows;
+        self.add_parabolas(block, rows, batch, retention)?;
+        if needs_prior {
+            self.review(0);
+        }
+        for reviews in 1.. {
+            self.descend(block, rows, batch, &earlier, retention)?;
+            if !is_due {
+                break;
+            }
+            let old: Vec<f64> = strengths(self);
+            self.review(0);
+            self.solve_afresh(0)?;
+            let is_near = |(old, new): (f64, f64)| old.max(new) <= SMALL_CHANGE * old.min(new);
+            if reviews == MOST_REVIEWS || old.into_iter().zip(strengths(self)).all(is_near) {
+                break;
+            }
+            self.stream.publish_matrix(self.theta);
+            batch.margins = self.margins(block, rows)?;
+            self.loss.at_rows(&batch.targets, &batch.margins, &mut batch.terms);
+            self.replace_parabolas(block, rows, batch, &earlier, retention)?;
+        }
+        Ok(())
+    }
+
+    /// The sums hold the rows' parabolas at the coefficients, on top of the `earlier` ones.
+    fn descend(
+        &mut self,
+        block: &Block,
+        rows: &Pick,
+        batch: &mut Batch,
+        earlier: &[Sums],
+        retention: f64,
+    ) -> Result<()> {
         const MOST_STEPS: usize = 20;
         /// The parabolas will do once they misjudge their step by less than this share of the rows' loss.
         const TOLERANCE: f64 = 0.02;
         let outputs = &self.stream.memories[0].outputs;
-        let earlier: Vec<Sums> = outputs.iter().map(|output| output.head.sums.clone()).collect();
         let mut point: Vec<(Buffer, f64)> =
             outputs.iter().map(|output| (output.head.coef.clone(), output.intercept())).collect();
         let (mut moved, mut terms) = (vec![], Terms::default());
         for step in 0..MOST_STEPS {
             if step > 0 {
-                let outputs = self.stream.memories[0].outputs.iter_mut();
-                outputs.zip(&earlier).for_each(|(output, sums)| output.head.sums.clone_from(sums));
+                self.replace_parabolas(block, rows, batch, earlier, retention)?;
             }
-            self.add_parabolas(block, rows, batch, retention)?;
             self.solve_afresh(0)?;
             self.stream.publish_matrix(self.theta);
             // Those parabolas lie above the loss, so their step is safe.
@@ -162,6 +200,19 @@ impl Update<'_> {
             }
         }
         Ok(())
+    }
+
+    fn replace_parabolas(
+        &mut self,
+        block: &Block,
+        rows: &Pick,
+        batch: &mut Batch,
+        earlier: &[Sums],
+        retention: f64,
+    ) -> Result<()> {
+        let outputs = self.stream.memories[0].outputs.iter_mut();
+        outputs.zip(earlier).for_each(|(output, sums)| output.head.sums.clone_from(sums));
+        self.add_parabolas(block, rows, batch, retention)
     }
 
     /// Adds the rows' parabolas at their margins to the sums.

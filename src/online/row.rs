@@ -136,7 +136,8 @@ impl Update<'_> {
         let memory = &mut self.stream.memories[index];
         let restraint = memory.restraint(&self.stream.layout.matrix, &self.scratch.units, self.penalty);
         for (output, scratch) in memory.outputs.iter_mut().zip(&mut self.scratch.heads) {
-            if !output.head.is_settled {
+            // One row fixes no coefficients without a prior, and the review that chooses the first is next.
+            if !output.head.is_settled && output.head.strength > 0.0 {
                 output.head.solve(&restraint, scratch, self.team)?;
             }
         }
@@ -225,7 +226,9 @@ impl Update<'_> {
         /// Enough rows to tell a real difference from luck.
         const WINDOW: f64 = 1000.0;
         /// A wild row counts as no more than this many usual ones, or it would decide for many windows.
-        const WORST: f64 = 1000.0;
+        const WORST: f64 = 50.0;
+        /// A rare class rightly costs far more than usual, so a log loss is held to that of one chance in a thousand.
+        const WORST_LOG_LOSS: f64 = 7.0;
         /// A change rewrites the tail's coefficients, so it waits for a row for so many of them.
         const COLUMNS_PER_ROW: usize = 64;
         let (Stream { memories, leader, tail, .. }, rows) = (&mut *self.stream, self.tally.rows);
@@ -233,9 +236,14 @@ impl Update<'_> {
             return;
         }
         let usual = memories[*leader].recent_loss;
-        let (share, worst) = (recency(rows).max(WINDOW.recip()), if usual > 0.0 { WORST * usual } else { f64::MAX });
+        let (share, importance) = (recency(rows).max(WINDOW.recip()), weight * rows / self.tally.weight);
+        let worst = match self.loss.is_of_classes() {
+            true => WORST_LOG_LOSS * importance,
+            false if usual > 0.0 => WORST * usual,
+            false => f64::MAX,
+        };
         for (memory, loss) in memories.iter_mut().zip(&self.scratch.losses) {
-            memory.recent_loss += share * ((loss * weight * rows / self.tally.weight).min(worst) - memory.recent_loss);
+            memory.recent_loss += share * ((loss * importance).min(worst) - memory.recent_loss);
         }
         let is_better = |best: usize, index: usize| memories[index].recent_loss < memories[best].recent_loss;
         let best = (0..memories.len()).fold(*leader, |best, index| if is_better(best, index) { index } else { best });

@@ -19,11 +19,12 @@ impl LabelOrder {
         self.returns < Self::SELDOM * self.by_chance
     }
 
-    /// Whether `labels` hold several classes, each in runs.
-    pub fn are_in_runs(classes: usize, labels: impl Iterator<Item = f64>) -> bool {
-        let mut order = Self { counts: vec![0.0; classes], ..Self::default() };
+    /// Whether `labels` hold several classes, each in runs, and no class is still to come in a run of its own.
+    pub fn ends_runs(&self, labels: impl Iterator<Item = f64>) -> bool {
+        let mut order = Self { counts: vec![0.0; self.counts.len()], ..Self::default() };
         let rows = labels.enumerate().map(|(row, label)| order.count(label, row as f64)).count() as f64;
-        order.is_sorted() && !order.counts.contains(&rows)
+        let has_every_class = order.counts.iter().zip(&self.counts).all(|(new, old)| new + old > 0.0);
+        order.is_sorted() && !order.counts.contains(&rows) && has_every_class
     }
 
     #[inline(always)]
