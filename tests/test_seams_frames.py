@@ -77,6 +77,18 @@ def test_a_named_row_is_matched_by_name(named):
     assert model.n_samples_seen_ == 61
 
 
+def test_named_coefficients_are_matched_by_name():
+    model, turned = GDRegressor().fit(X, Y), pd.Series({"b": 2.0, "a": 1.0})
+    model.coef_ = turned
+    assert model.coef_.tolist() == [1, 2]
+    unmoved = GDRegressor(learning_rate=1e-12, max_iter=1, tol=None).fit(X, Y, coef_init=turned)
+    assert_allclose(unmoved.coef_, [1, 2])
+    model.coef_ = pd.Series([4.0, 5.0])
+    with pytest.raises(ValueError, match="differ from coef_names_ in 'a', 'const'"):
+        model.coef_ = turned.rename({"a": "const"})
+    assert model.coef_.tolist() == [4, 5]
+
+
 def test_rows_without_real_names_go_by_position():
     spaced = X.add_prefix("column ")
     model = GDRegressor().fit(spaced, Y)

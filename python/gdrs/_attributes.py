@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gdrs import _description, _frames, _rows
+from gdrs import _description, _frames, _matching, _rows
 from gdrs._errors import NotFittedError, problem
 from gdrs._fitted import Fitted
 from gdrs._rows import Array, Floats
@@ -41,7 +41,8 @@ class FittedAttributes:
     def coef_(self, value: Any) -> None:
         if self._fitted is None:
             self._start_from(_rows.finite(value, "coef_"))
-        self._learned().model.assign(_rows.shaped_like(value, "coef_", self.coef_.shape), None)
+        model = self._learned().model
+        model.assign(_rows.shaped_like(_matching.in_order_of(model.schema, value), "coef_", self.coef_.shape), None)
 
     @property
     def intercept_(self) -> Any:

@@ -129,6 +129,7 @@ class Estimator(SklearnProtocol, FittedAttributes):
         class_count = None if classes is None else len(classes)
         start = None
         if source.columns and not (coef_init is None and intercept_init is None):
+            coef_init = _matching.in_order_of(source.schema, coef_init)
             start = _start(coef_init, intercept_init, source.columns, class_count, checked.fit_intercept)
         try:
             model, ending = source.fit(encoding, _settings(checked, class_count), start, observer)

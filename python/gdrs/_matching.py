@@ -160,6 +160,20 @@ def check_distinct(names: list[str]) -> None:
         raise ValueError(f"{count} columns are named {quoted(name)}, so they cannot be matched by name: rename them")
 
 
+def in_order_of(schema: _core.Schema | None, coef: Any) -> Any:
+    """Coefficients in a pandas object go by its labels, if any of those is a coefficient's name."""
+    if schema is None or not _rows.is_pandas(coef):
+        return coef
+    labels, names = [str(label) for label in coef.keys().tolist()], schema.coef_names()
+    if labels == names or set(labels).isdisjoint(names):
+        return coef
+    if sorted(labels) != sorted(names):
+        odd = listed(sorted(set(labels) ^ set(names))) or "a repeated name"
+        raise ValueError(f"the coefficients' labels differ from coef_names_ in {odd}")
+    places = {label: place for place, label in enumerate(labels)}
+    return np.asarray(coef)[..., [places[name] for name in names]]
+
+
 def listed(names: Iterable[str]) -> str:
     first = [quoted(name) for name in itertools.islice(names, 11)]
     return ", ".join(first[:10] + ["..."] * (len(first) > 10))
