@@ -212,9 +212,9 @@ impl Tabulator {
         self.weighted.iter_mut().zip(&*rooted).for_each(|(out, value)| *out = root * value);
         // The cross-tabulations add `h` itself, and must agree with this to the bit.
         self.weighted[numbers.len()] = curvature;
+        let (by_level, weighted) = (self.sums.by_level.as_chunks_mut::<4>().0, self.weighted.as_chunks::<4>().0);
         for &j in &row.indices[levels] {
-            let sums = self.sums.by_level[j as usize * width..][..width].as_chunks_mut::<4>().0;
-            for (sums, values) in sums.iter_mut().zip(self.weighted.as_chunks::<4>().0) {
+            for (sums, values) in by_level[j as usize * weighted.len()..][..weighted.len()].iter_mut().zip(weighted) {
                 *sums = std::array::from_fn(|lane| sums[lane] + values[lane]);
             }
         }
@@ -226,11 +226,15 @@ impl Tabulator {
         for ((a, b), pairs) in layout.pairs().zip(&mut self.sums.pairs) {
             let (first, second) = (&layout.categories[a], &layout.categories[b]);
             let rows = tile.indices().chunks_exact(stride).zip(curvatures);
-            let rows = rows.map(|(row, &curvature)| (row[self.leading + a], row[self.leading + b], curvature));
+            let (a, b) = (self.leading + a, self.leading + b);
+            let rows = rows.map(move |(row, &curvature)| (row[a], row[b], curvature));
             match pairs {
                 Pairs::Whole(cells) => {
                     let (width, corner) = (second.len(), first.start * second.len() + second.start);
-                    rows.for_each(|(j, l, curvature)| cells[j as usize * width + l as usize - corner] += curvature);
+                    let cells = &mut cells[..];
+                    for (j, l, curvature) in rows {
+                        cells[j as usize * width + l as usize - corner] += curvature;
+                    }
                 }
                 Pairs::Listed { entries, .. } => rows.for_each(|(j, l, curvature)| match entries.last_mut() {
                     Some(last) if (last.0, last.1) == (j, l) => last.2 += curvature,
