@@ -14,6 +14,10 @@ use crate::base::parallel::Team;
 use crate::base::simd::{self, Buffer, Cpu};
 use crate::problem::penalty::{Penalty, soft_threshold};
 
+/// Coefficients whose squared errors are this many times the targets' own squares have met a wild cell. A step from them
+/// would be the difference of two huge numbers, so the minimum is sought from zero.
+const FAR_OFF: f64 = 1e6;
+
 /// Vectors are as wide as the sums, with zeros from the target's place on.
 #[derive(Clone)]
 pub struct Head {
@@ -141,11 +145,19 @@ impl Head {
     pub fn step<C: Cpu>(&mut self, cpu: C, row: Step, scratch: &mut Scratch) {
         let Scratch { deviation, row: free_part, step, .. } = scratch;
         self.factor.free_part(deviation, free_part);
-        deviation[self.sums.columns()] = row.residual + simd::dot_on(cpu, deviation, &self.coef);
+        let target = self.sums.columns();
+        deviation[target] = match row.target {
+            Some(value) => (value - self.sums.mean[target]) - self.sums.mean_rest[target],
+            None => row.residual + simd::dot_on(cpu, deviation, &self.coef),
+        };
         self.factor.add_row(cpu, self.sums.coupling(row.mass, row.retention, row.is_centred), free_part, step);
+        if row.mass * row.residual * row.residual > FAR_OFF * self.sums.column(target)[0] {
+            // Only a new factor allows for the rounding that such a row leaves in the sums.
+            self.unsettle();
+        }
         if self.is_settled {
             self.factor.finish_step(step);
-            step[self.sums.columns()..].fill(0.0);
+            step[target..].fill(0.0);
             simd::add_scaled_on(cpu, &mut self.coef, row.residual, step);
         }
         // Last, since the sums push the factor out of the nearest cache.
@@ -164,10 +176,22 @@ impl Head {
             self.factor.follow(&self.sums, 1.0, ridge, team)?;
         }
         (0..self.sums.columns()).filter(|&j| ridge[j] == 0.0).for_each(|j| self.coef[j] = self.anchor[j]);
-        self.write_downhill(restraint, ridge, downhill);
+        self.choose_start(restraint, ridge, downhill);
         self.factor.solve(ridge, downhill, &mut self.coef);
         self.is_settled = self.factor.compare(ridge) == Fit::Same;
         Ok(())
+    }
+
+    /// Zeroes the coefficients if they are [`FAR_OFF`], and writes the way downhill from where they then are.
+    fn choose_start(&mut self, restraint: &Restraint, ridge: &[f64], downhill: &mut [f64]) {
+        self.write_downhill(restraint, ridge, downhill);
+        let (columns, sums) = (self.sums.columns(), &self.sums);
+        let limit = FAR_OFF * sums.column(columns)[0];
+        let gain = |j: usize| downhill[j] / (sums.column(j)[0] + ridge[j]) * downhill[j];
+        if (0..columns).any(|j| gain(j) > limit) {
+            (0..columns).filter(|&j| ridge[j] > 0.0).for_each(|j| self.coef[j] = 0.0);
+            self.write_downhill(restraint, ridge, downhill);
+        }
     }
 
     /// Minus the gradient of all but the `l1` penalty, in the columns that have a ridge.
@@ -193,7 +217,11 @@ impl Head {
         self.is_settled = false;
         for round in 0..MOST_ROUNDS {
             self.write_ridge(restraint, ridge);
-            self.write_downhill(restraint, ridge, downhill);
+            if round == 0 {
+                self.choose_start(restraint, ridge, downhill);
+            } else {
+                self.write_downhill(restraint, ridge, downhill);
+            }
             let mut has_entered = false;
             for j in (0..columns).filter(|&j| ridge[j] > 0.0) {
                 let enters = self.coef[j] == 0.0 && downhill[j].abs() > MARGIN * restraint.l1(j);
@@ -242,6 +270,8 @@ impl Head {
 pub struct Step {
     pub mass: f64,
     pub residual: f64,
+    /// The margin plus the residual, if it is known without them: beside a wild cell their sum is all rounding.
+    pub target: Option<f64>,
     pub retention: f64,
     pub is_centred: bool,
 }

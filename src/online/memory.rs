@@ -121,6 +121,22 @@ impl Memory {
         }
     }
 
+    /// Remembers the rows only as targets within about `spread` of `level`, each of this `curvature`. A review is then due.
+    pub fn restart_at(&mut self, level: f64, spread: f64, curvature: f64) {
+        (self.next_review, self.recent_loss) = (0.0, 0.0);
+        for output in &mut self.outputs {
+            let Head { sums, coef, anchor, .. } = &mut output.head;
+            let target = sums.columns();
+            sums.fade(0.0);
+            (sums.mass, sums.mean[target], sums.mean_rest[target]) = (curvature * self.weight, level, 0.0);
+            coef.copy_from_slice(anchor);
+            output.masses = sums.mass / self.rows;
+            output.squared_slopes = (output.masses * spread).powi(2);
+            (output.own_intercept, output.boldness) = (0.0, Boldness::default());
+            output.head.unsettle();
+        }
+    }
+
     /// Sets the count of rows at which the prior is next chosen, given how many columns the matrix and the tail hold,
     /// and the share of the rows in which the matrix's rarest column is not zero.
     pub fn schedule_review(&mut self, rows: f64, [in_matrix, in_tail]: [usize; 2], least_share: f64) {

@@ -48,7 +48,7 @@ use columns::Layout;
 use memory::Memory;
 use review::Prior;
 use tail::Tail;
-use targets::{LabelOrder, ResidualScale};
+use targets::{LabelOrder, ResidualScale, are_sorted};
 
 /// What `half_life="auto"` runs side by side. Between two of them, the nearer loses only a few percent.
 const HALF_LIVES: [f64; 5] = [f64::INFINITY, 4096.0, 512.0, 64.0, 8.0];
@@ -231,16 +231,17 @@ impl Stream {
         if new.is_none() && !settings.prior {
             return Err(too_wide_for_no_prior(widest));
         }
+        let grows_wide = is_bulk && new.is_none();
         self.update(call, |update| match new.filter(|_| is_bulk) {
             Some(new) => {
                 update.admit(new);
                 if settings.loss.has_constant_curvature() {
                     return update.learn_squares(block);
                 }
-                let order = update.mixed_order(block).unwrap_or_else(|| counted_rows(block).collect());
+                let order = update.mixed_order(block, false).unwrap_or_else(|| counted_rows(block).collect());
                 update.learn_by_newton(block, &order)
             }
-            None => match update.mixed_order(block) {
+            None => match update.mixed_order(block, grows_wide) {
                 Some(order) => update.learn_one_by_one(block, Pick::Listed(&order)),
                 None => update.learn_one_by_one(block, Pick::Run(0..block.x.rows())),
             },
@@ -340,7 +341,7 @@ fn too_wide_for_no_prior(widest: usize) -> Error {
     ))
 }
 
-fn counted_rows(block: &Block) -> impl Iterator<Item = usize> {
+fn counted_rows(block: &Block) -> impl Iterator<Item = usize> + Clone {
     (0..block.y.len()).filter(|&row| block.weight(row) > 0.0)
 }
 
@@ -357,6 +358,9 @@ impl Update<'_> {
     /// Follows any change of the half-life, or of what sets the prior.
     fn adopt_settings(&mut self) {
         let has_rows = self.tally.rows > 0.0;
+        if self.stream.prior.is_none() && has_rows {
+            self.shrink_fitted_tail();
+        }
         let (stream, stated) = (&mut *self.stream, [self.settings.half_life.unwrap_or(f64::INFINITY)]);
         let (half_lives, prior) =
             (if self.settings.auto_half_life { &HALF_LIVES[..] } else { &stated }, Prior::of(self.settings));
@@ -381,12 +385,15 @@ impl Update<'_> {
         self.stream.prior = Some(prior);
     }
 
-    /// A shuffle of the rows with weight, if they are sorted by class and outnumber all before them. With forgetting,
-    /// their order is meant.
-    fn mixed_order(&self, block: &Block) -> Option<Vec<usize>> {
+    /// A shuffle of the rows with weight, if they are sorted by target and outnumber all before them. With forgetting
+    /// their order is meant, and to exact sums it is nothing.
+    fn mixed_order(&self, block: &Block, grows_wide: bool) -> Option<Vec<usize>> {
         let (classes, forgets) = (self.stream.labels.counts.len(), self.stream.memories.iter().any(Memory::forgets));
-        let is_large = classes > 0 && !forgets && block.counted_rows as f64 >= self.tally.rows.max(32.0);
-        (is_large && self.stream.labels.ends_runs(counted_rows(block).map(|row| block.y[row]))).then(|| {
+        let is_large = !forgets && block.counted_rows as f64 >= self.tally.rows.max(32.0);
+        let is_exact = self.loss.has_constant_curvature() && self.stream.tail.is_empty() && !grows_wide;
+        let targets = counted_rows(block).map(|row| block.y[row]);
+        let is_sorted = || if classes > 0 { self.stream.labels.ends_runs(targets) } else { are_sorted(targets) };
+        (is_large && !is_exact && is_sorted()).then(|| {
             let (rows, mut order): (Vec<usize>, _) = (counted_rows(block).collect(), vec![]);
             Permutation::new(rows.len(), 0).fill(0..rows.len(), &mut order);
             order.into_iter().map(|place| rows[place]).collect()

@@ -3,7 +3,7 @@
 use super::columns::Place;
 use super::head::Step;
 use super::parabola::{Parabola, Prediction, Shaping};
-use super::tail::Share;
+use super::tail::{Belief, Share};
 use super::{Scratch, Stream, Update};
 use crate::base::error::Result;
 use crate::base::simd::{self, Cpu, dispatch};
@@ -148,7 +148,7 @@ impl Update<'_> {
     fn step_on<C: Cpu>(&mut self, cpu: C, index: usize, target: f64, weight: f64, retention: f64) -> Result<f64> {
         let (shaping, is_centred, recency) = (self.shaping(), self.settings.fit_intercept, recency(self.tally.rows));
         let usual_strength = self.usual_tail_strength();
-        let Stream { memories, layout, tail, .. } = &mut *self.stream;
+        let Stream { memories, layout, tail, residuals, .. } = &mut *self.stream;
         let Scratch { row, live_units, units, active, heads, predicted, margins, variances, shares, parabolas, .. } =
             &mut *self.scratch;
         let (memory, outputs) = (&mut memories[index], heads.len());
@@ -167,10 +167,13 @@ impl Update<'_> {
                 if is_exact { 0.0 } else { output.head.variance(is_centred, &mut heads[k]) + shares[k].variance };
         }
         let loss = parabolas.score(self.loss, target, predicted);
+        let is_robust = self.loss.is_of_residual() && !self.loss.has_constant_curvature();
+        let weight = if is_robust && residuals.is_wild(target - margins[0], self.tally.rows) { 0.0 } else { weight };
         parabolas.find(&shaping, &Prediction { target, weight, margins, variances });
 
         for (k, &Parabola { mass, residual }) in parabolas.found.iter().enumerate() {
             let (holding, output) = (memory.holding(k, usual_strength, self.penalty.is_some()), &mut memory.outputs[k]);
+            let target = self.loss.has_constant_curvature().then(|| target - output.own_intercept - shares[k].margin);
             let (noise, total) = (mass.recip(), mass.recip() + variances[k]);
             if total.is_finite() && !is_exact {
                 let slope = mass * residual;
@@ -184,7 +187,7 @@ impl Update<'_> {
             output.own_intercept += shares[k].intercept_change;
             // What the tail is unsure of is noise to the matrix.
             let mass = mass / (1.0 + mass * shares[k].variance);
-            output.head.step(cpu, Step { mass, residual, retention, is_centred }, &mut heads[k]);
+            output.head.step(cpu, Step { mass, residual, target, retention, is_centred }, &mut heads[k]);
         }
         Ok(loss)
     }
@@ -212,13 +215,31 @@ impl Update<'_> {
         }
         let is_first = self.stream.residuals.size == 0.0;
         let stated = self.settings.loss.scale().filter(|scale| scale.is_finite());
-        if let Some(kept) = self.stream.residuals.observe(target, residual, stated) {
+        if let Some(kept) = self.stream.residuals.observe(target, residual, stated, self.tally.rows) {
             self.stream.memories.iter_mut().for_each(|memory| memory.forget(kept));
         }
+        let level = self.stream.residuals.check_start(target, is_first, self.settings.fit_intercept);
         self.loss = self.stream.loss(self.settings.loss);
         if is_first {
             self.limit_mean_curvature(self.shaping().usual_curvature());
         }
+        if let Some(level) = level {
+            self.restart_at(level);
+        }
+    }
+
+    /// Drops what the first rows have taught, but that their targets lie about `level`.
+    #[cold]
+    fn restart_at(&mut self, level: f64) {
+        self.put_back();
+        let (curvature, stream) = (self.shaping().usual_curvature(), &mut *self.stream);
+        stream.memories.iter_mut().for_each(|memory| memory.restart_at(level, stream.residuals.size, curvature));
+        for belief in &mut stream.tail.beliefs {
+            *belief = Belief { coef: belief.anchor, anchor: belief.anchor, ..Belief::default() };
+        }
+        stream.publish_tail(self.theta);
+        // This row's losses were the wild target's doing, and must not choose the half-life.
+        self.scratch.losses.fill(0.0);
     }
 
     /// With several half-lives, makes the one whose recent loss is lowest the model.

@@ -53,8 +53,9 @@ impl Stream {
         self.prior = (code < 4).then_some(Prior { by_evidence: code & 1 != 0, by_auto_l2: code & 2 != 0 });
         archive.flag("is_edited", &mut self.is_edited)?;
         let LabelOrder { counts, last, returns, by_chance } = &mut self.labels;
-        let ResidualScale { size, reference, commonest, lead } = &mut self.residuals;
+        let ResidualScale { size, reference, commonest, lead, left_out, first_targets } = &mut self.residuals;
         archive.array("label_counts", counts)?;
+        archive.list("first_targets", first_targets)?;
         archive.values([("last_label", last), ("commonest_target", commonest), ("commonest_lead", lead)])?;
         archive.counts([
             ("tail_length", &mut self.tail_length),
@@ -62,6 +63,7 @@ impl Stream {
             ("label_returns_by_chance", by_chance),
             ("residual_size", size),
             ("residual_reference", reference),
+            ("rows_left_out", left_out),
         ])
     }
 

@@ -7,7 +7,7 @@ use super::head::Head;
 use super::memory::Memory;
 use super::sums::Sums;
 use super::tail::Belief;
-use super::{Stream, Tally};
+use super::{Stream, Tally, Update};
 use crate::base::error::Result;
 use crate::base::theta::Theta;
 use crate::problem::loss::Loss;
@@ -110,6 +110,49 @@ impl Summary {
         (stream.residuals.size, stream.residuals.reference) = (scale, scale);
         stream
     }
+}
+
+impl Update<'_> {
+    /// A wide regression with no penalty has fitted the noise in its rare columns, and the tail's prior only holds back
+    /// later steps. So this applies the likeliest ridge once, as if the columns were uncorrelated.
+    pub(super) fn shrink_fitted_tail(&mut self) {
+        let (scaling, Stream { tail, memories, .. }) = (self.scaling(), &mut *self.stream);
+        let degrees_of_freedom = memories[0].rows - tail.len() as f64 - f64::from(scaling.fit_intercept);
+        let is_penalised = self.penalty.is_some() || self.settings.l2.is_none();
+        if tail.is_empty() || is_penalised || !self.loss.is_of_residual() || degrees_of_freedom < 1.0 {
+            return;
+        }
+        let output = &mut memories[0].outputs[0];
+        let sums = &output.head.sums;
+        let columns = || tail.cells.iter().map(|cells| cells.nonzeros(scaling.total));
+        let estimates: Vec<(f64, f64)> = (columns().map(|column| scaling.unit(column)).zip(&tail.beliefs))
+            .filter(|(unit, belief)| *unit > 0.0 && belief.precision > 0.0)
+            .map(|(unit, belief)| (belief.precision / unit, (belief.coef - belief.anchor) * unit.sqrt()))
+            .collect();
+        let strength = likeliest_strength(&estimates, sums.column(sums.columns())[0] / degrees_of_freedom, sums.mass);
+        for (column, belief) in columns().zip(&mut tail.beliefs).filter(|(_, belief)| belief.precision > 0.0) {
+            let ridge = strength * scaling.unit(column);
+            let change = (belief.anchor - belief.coef) * (ridge / (belief.precision + ridge));
+            (belief.coef, belief.pull) = (belief.coef + change, belief.pull + belief.precision * change);
+            output.own_intercept -=
+                f64::from(scaling.fit_intercept) * change * column.mean * column.weight / scaling.total;
+        }
+        self.stream.publish_tail(self.theta);
+    }
+}
+
+/// The ridge, up to `strongest`, under which independent estimates are likeliest, by MacKay's iteration. Each estimate
+/// is a precision, in units of the `noise` variance, and a value.
+fn likeliest_strength(estimates: &[(f64, f64)], noise: f64, strongest: f64) -> f64 {
+    /// It rises from zero, so stopping early only shrinks less.
+    const ROUNDS: usize = 16;
+    (0..ROUNDS).fold(0.0, |strength, _| {
+        let (determined, squares) = estimates.iter().fold((0.0, 0.0), |(determined, squares), (precision, value)| {
+            let kept = precision / (precision + strength);
+            (determined + kept, squares + (kept * value).powi(2))
+        });
+        if squares > 0.0 { (noise * determined / squares).clamp(0.0, strongest) } else { strength }
+    })
 }
 
 impl OutputSummary {

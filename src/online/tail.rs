@@ -296,6 +296,8 @@ impl Active {
             let prior_share = (load(cpu, variances) * load(cpu, &belief.prior)).max(f64::EPSILON);
             let root = simd::inverse_fourth_root(prior_share);
             let gained = (weighted * deviation) * ((prior_share * root) * (root * root));
+            // But by enough that the step does not overshoot its own row, as a wild cell's would.
+            let gained = gained.max(weighted * deviation - load(cpu, &belief.precision) - load(cpu, &belief.prior));
             belief.precision = *(load(cpu, &belief.precision) + gained);
             belief.pull = *weighted.mul_add(error, gained.mul_add(old, load(cpu, &belief.pull)));
             intercept_change = (old - own.update_coef(cpu, belief, holding).0).mul_add(centre, intercept_change);
