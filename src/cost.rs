@@ -122,6 +122,12 @@ pub fn levels_are_dense(levels: usize, entries: usize) -> bool {
     levels <= 1536 || (levels <= WIDEST_MATRIX && levels * levels <= 16 * entries)
 }
 
+/// Whether to multiply out the links of the largest category, which takes so many `products` of their `entries`. It then
+/// costs about as much as ten iterations.
+pub fn links_are_worth_multiplying(products: usize, entries: usize) -> bool {
+    products <= 4 * entries
+}
+
 /// Iterations that the diagonal gets to solve for large categories. They cost about as much as an approximate factor.
 pub const ITERATIONS_BY_DIAGONAL: usize = 24;
 

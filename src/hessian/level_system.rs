@@ -38,6 +38,8 @@ pub struct LevelSystem {
     columns: Vec<usize>,
     /// `C`, with a row for each level of the largest category.
     links: SparseMatrix,
+    /// `C' D^-1 C`, where it is cheaper to multiply by than `C`.
+    through_largest: Option<SparseMatrix>,
     /// `A`, off the diagonal once for each two.
     diagonal: Vec<f64>,
     off_diagonal: Vec<(u32, u32, f64)>,
@@ -89,6 +91,7 @@ impl LevelSystem {
         let large: Vec<_> = spans.filter(|span| !cost::levels_are_dense(span.end, off_diagonal.len())).collect();
         let mut system = Self {
             pivots: largest.clone().map(|j| mass_of(j) + ridge[j]).collect(),
+            through_largest: None,
             factor: Mat::new(),
             graph_factors: OnceLock::new(),
             is_rough: AtomicBool::new(false),
@@ -100,7 +103,26 @@ impl LevelSystem {
             large,
         };
         system.factor = system.factorise(system.large.first().map_or(system.columns.len(), |span| span.start), team)?;
+        system.through_largest = system.multiply_links();
         Ok(system)
+    }
+
+    /// Where most workers keep to one firm, the firms' own graph is small, and the iterations on it are many.
+    fn multiply_links(&self) -> Option<SparseMatrix> {
+        let (size, entries) = (self.columns.len(), self.links.entries());
+        let products = (0..self.pivots.len()).map(|level| self.links.row(level).count().pow(2)).sum();
+        let multiplied = || {
+            SparseMatrix::from_entries(size, size, |visit| {
+                for (level, &pivot) in self.pivots.iter().enumerate() {
+                    for (a, link) in self.links.row(level) {
+                        let share = link * inverse(pivot);
+                        self.links.row(level).for_each(|(b, other)| visit(a, b as u32, share * other));
+                    }
+                }
+            })
+        };
+        let is_cheap = !self.large.is_empty() && cost::links_are_worth_multiplying(products, entries);
+        is_cheap.then(multiplied).filter(|matrix| matrix.entries() < 2 * entries)
     }
 
     /// Whether some solution has been cut short.
@@ -156,6 +178,10 @@ impl LevelSystem {
     fn schur_times(&self, vector: &[f64]) -> Vec<f64> {
         let mut product = self.rest_times(vector);
         product.iter_mut().zip(vector).zip(&self.diagonal).for_each(|((out, value), own)| *out += JITTER * own * value);
+        if let Some(matrix) = &self.through_largest {
+            product.iter_mut().enumerate().for_each(|(a, out)| *out -= matrix.row_dot(a, vector));
+            return product;
+        }
         for (level, &pivot) in self.pivots.iter().enumerate() {
             let share = self.links.row_dot(level, vector) * inverse(pivot);
             self.links.add_row(level, -share, &mut product);
@@ -261,5 +287,39 @@ impl LevelSystem {
         surplus.iter_mut().zip(jitters).for_each(|(surplus, jitter)| *surplus = surplus.max(0.0) + jitter);
         let graph = Laplacian::weighted(surplus.len(), &from, &to, &weights).ok()?;
         approx_chol::factorize(Sddm::new(graph, &surplus).ok()?).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each of 600 workers has been at `jobs` of 60 firms.
+    fn panel(jobs: usize) -> LevelSystem {
+        let links = SparseMatrix::from_entries(600, 60, |visit| {
+            (0..600 * jobs).for_each(|i| visit(i / jobs, ((i / jobs + i % jobs) % 60) as u32, 1.0 + (i % 3) as f64))
+        });
+        LevelSystem {
+            largest: 60..660,
+            pivots: (0..600).map(|level| links.row(level).map(|link| link.1).sum()).collect(),
+            columns: (0..60).collect(),
+            links,
+            through_largest: None,
+            diagonal: vec![100.0; 60],
+            off_diagonal: vec![],
+            factor: Mat::new(),
+            large: std::iter::once(0..60).collect(),
+            graph_factors: OnceLock::new(),
+            is_rough: AtomicBool::new(false),
+        }
+    }
+
+    #[test]
+    fn few_links_are_multiplied_out_and_give_the_same_product() {
+        assert!(panel(10).multiply_links().is_none());
+        let (mut system, vector) = (panel(2), Vec::from_iter((0..60).map(|i| f64::from(i).sin())));
+        let expected = system.schur_times(&vector);
+        system.through_largest = Some(system.multiply_links().unwrap());
+        assert!(system.schur_times(&vector).iter().zip(expected).all(|(own, expected)| (own - expected).abs() < 1e-10));
     }
 }

@@ -34,7 +34,15 @@ impl SparseMatrix {
             }
         }
         starts[rows] = kept;
+        indices.truncate(kept);
+        values.truncate(kept);
+        indices.shrink_to_fit();
+        values.shrink_to_fit();
         Self { starts, indices, values }
+    }
+
+    pub fn entries(&self) -> usize {
+        self.values.len()
     }
 
     #[inline(always)]
