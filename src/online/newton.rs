@@ -11,7 +11,12 @@ use crate::problem::loss::Terms;
 use crate::problem::scale::WILD;
 
 /// A piece's rows under the current coefficients. Margins and masses hold one output after another.
-struct Batch {
+struct Batch<'a> {
+    block: &'a Block<'a>,
+    rows: Pick<'a>,
+    /// Each output's sums before the piece, and the share of them that outlasts it.
+    earlier: Vec<Sums>,
+    retention: f64,
     targets: Vec<f64>,
     weights: Vec<f64>,
     margins: Vec<f64>,
@@ -50,8 +55,17 @@ impl Update<'_> {
         }
         let retention = self.stream.memories[0].count(rows.count() as f64, simd::sum(&weights));
 
-        let mut batch =
-            Batch { margins: self.margins(block, &rows)?, targets, weights, terms: Terms::default(), masses: vec![] };
+        let mut batch = Batch {
+            block,
+            rows: rows.clone(),
+            earlier: self.stream.memories[0].outputs.iter().map(|output| output.head.sums.clone()).collect(),
+            retention,
+            margins: self.margins(block, &rows)?,
+            targets,
+            weights,
+            terms: Terms::default(),
+            masses: vec![],
+        };
         self.loss.at_rows(&batch.targets, &batch.margins, &mut batch.terms);
         self.tally.record_loss(simd::dot(&batch.weights, &batch.terms.values), simd::sum(&batch.weights), retention);
         let far: Vec<(usize, f64)> = self
@@ -60,7 +74,7 @@ impl Update<'_> {
             .map(|place| (rows.row(place), std::mem::take(&mut batch.weights[place])))
             .collect();
         self.stream.memories[0].units.copy_from_slice(&self.scratch.live_units);
-        self.settle(block, &rows, &mut batch, retention)?;
+        self.settle(&mut batch)?;
         for (row, weight) in far {
             for_each_tile(block.x, &Pick::Listed(&[row]), |_, tile| {
                 self.load(tile, 0);
@@ -111,23 +125,21 @@ impl Update<'_> {
 
     /// Descends, and reviews the prior if that is due. Parabolas hold only near where they were taken, so they are taken
     /// again if the prior changes much.
-    fn settle(&mut self, block: &Block, rows: &Pick, batch: &mut Batch, retention: f64) -> Result<()> {
+    fn settle(&mut self, batch: &mut Batch) -> Result<()> {
         const MOST_REVIEWS: usize = 5;
         /// One step of the grid that strengths are chosen from, and some.
         const SMALL_CHANGE: f64 = 3.0;
         let strengths =
             |update: &Self| update.stream.memories[0].outputs.iter().map(|output| output.head.strength).collect();
-        let earlier: Vec<Sums> =
-            self.stream.memories[0].outputs.iter().map(|output| output.head.sums.clone()).collect();
         let is_due = self.tally.rows >= self.stream.memories[0].next_review;
         // With no prior worth the name, separable rows would end so sure that their parabolas were flat.
-        let needs_prior = is_due && 2.0 * rows.count() as f64 >= self.tally.rows;
-        self.add_parabolas(block, rows, batch, retention)?;
+        let needs_prior = is_due && 2.0 * batch.rows.count() as f64 >= self.tally.rows;
+        self.add_parabolas(batch)?;
         if needs_prior {
             self.review(0);
         }
         for reviews in 1.. {
-            self.descend(block, rows, batch, &earlier, retention)?;
+            self.descend(batch)?;
             if !is_due {
                 break;
             }
@@ -139,22 +151,15 @@ impl Update<'_> {
                 break;
             }
             self.stream.publish_matrix(self.theta);
-            batch.margins = self.margins(block, rows)?;
+            batch.margins = self.margins(batch.block, &batch.rows)?;
             self.loss.at_rows(&batch.targets, &batch.margins, &mut batch.terms);
-            self.replace_parabolas(block, rows, batch, &earlier, retention)?;
+            self.replace_parabolas(batch)?;
         }
         Ok(())
     }
 
-    /// The sums hold the rows' parabolas at the coefficients, on top of the `earlier` ones.
-    fn descend(
-        &mut self,
-        block: &Block,
-        rows: &Pick,
-        batch: &mut Batch,
-        earlier: &[Sums],
-        retention: f64,
-    ) -> Result<()> {
+    /// The sums hold the rows' parabolas at the coefficients, on top of the earlier ones.
+    fn descend(&mut self, batch: &mut Batch) -> Result<()> {
         const MOST_STEPS: usize = 20;
         /// The parabolas will do once they misjudge their step by less than this share of the rows' loss.
         const TOLERANCE: f64 = 0.02;
@@ -164,7 +169,7 @@ impl Update<'_> {
         let (mut moved, mut terms) = (vec![], Terms::default());
         for step in 0..MOST_STEPS {
             if step > 0 {
-                self.replace_parabolas(block, rows, batch, earlier, retention)?;
+                self.replace_parabolas(batch)?;
             }
             self.solve_afresh(0)?;
             self.stream.publish_matrix(self.theta);
@@ -172,7 +177,7 @@ impl Update<'_> {
             if self.stream.labels.is_sorted() {
                 break;
             }
-            let mut change = self.margins(block, rows)?;
+            let mut change = self.margins(batch.block, &batch.rows)?;
             simd::add_scaled(&mut change, -1.0, &batch.margins);
             // How the loss's slope along the step differs from the parabolas', in all and row by row.
             let loss = self.loss;
@@ -202,23 +207,16 @@ impl Update<'_> {
         Ok(())
     }
 
-    fn replace_parabolas(
-        &mut self,
-        block: &Block,
-        rows: &Pick,
-        batch: &mut Batch,
-        earlier: &[Sums],
-        retention: f64,
-    ) -> Result<()> {
+    fn replace_parabolas(&mut self, batch: &mut Batch) -> Result<()> {
         let outputs = self.stream.memories[0].outputs.iter_mut();
-        outputs.zip(earlier).for_each(|(output, sums)| output.head.sums.clone_from(sums));
-        self.add_parabolas(block, rows, batch, retention)
+        outputs.zip(&batch.earlier).for_each(|(output, sums)| output.head.sums.clone_from(sums));
+        self.add_parabolas(batch)
     }
 
     /// Adds the rows' parabolas at their margins to the sums.
-    fn add_parabolas(&mut self, block: &Block, rows: &Pick, batch: &mut Batch, retention: f64) -> Result<()> {
-        let (shaping, count, is_centred) = (self.shaping(), rows.count(), self.settings.fit_intercept);
-        let piece = Piece { x: block.x, rows: rows.clone(), layout: &self.stream.layout };
+    fn add_parabolas(&mut self, batch: &mut Batch) -> Result<()> {
+        let (shaping, count, is_centred) = (self.shaping(), batch.rows.count(), self.settings.fit_intercept);
+        let piece = Piece { x: batch.block.x, rows: batch.rows.clone(), layout: &self.stream.layout };
         let mut lowest = vec![0.0; count];
         batch.masses.resize(batch.margins.len(), 0.0);
         for (k, output) in self.stream.memories[0].outputs.iter_mut().enumerate() {
@@ -233,7 +231,7 @@ impl Update<'_> {
                 masses: Some(&batch.masses[k * count..][..count]),
             };
             let (products, centre) = piece.products(targets, is_centred, self.team, None)?;
-            output.head.sums.add_products(&products, &centre, retention, is_centred);
+            output.head.sums.add_products(&products, &centre, batch.retention, is_centred);
         }
         Ok(())
     }
