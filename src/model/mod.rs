@@ -268,11 +268,6 @@ impl Model {
         })
     }
 
-    /// One margin for each output.
-    pub fn margins_of_row(&self, row: &[(u32, f64)], margins: &mut [f64]) {
-        margins.iter_mut().enumerate().for_each(|(k, margin)| *margin = self.theta.margin_of(row, k));
-    }
-
     fn stream(
         &mut self,
         settings: &Settings,

@@ -9,7 +9,7 @@ use crate::base::parallel::Team;
 use crate::base::simd::{self, LANES, dispatch};
 use crate::base::theta::Theta;
 use crate::data::{Block, Centre, Matrix, Pick, Reading, Scratch, Tile, runs};
-use crate::pass::TILE_VALUES;
+use crate::pass::{TILE_VALUES, TILES_PER_CHECKPOINT};
 
 /// Sums of squares of values up to these, times such a weight, stay within `f64`.
 const LARGEST: f64 = 1e120;
@@ -50,7 +50,6 @@ fn too_large(row: usize) -> Error {
 }
 
 pub fn check_block(block: &Block, theta: &Theta, team: &Team) -> Result<()> {
-    const TILES_PER_CHECKPOINT: usize = 128;
     let (mut margins, mut tiles) = ([0.0; TILE_VALUES / LANES], 0usize);
     // Two lengths bound a margin, but the coefficients' would cost a sparse row more than its margin does.
     let squared_length = if block.x.is_sparse() { f64::INFINITY } else { theta.dot(theta) };

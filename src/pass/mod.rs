@@ -46,6 +46,8 @@ use crate::data::{Block, Matrix, Pick, Reading, Scratch, Tile, runs};
 
 /// The size of a tile that stays in the L1 cache while the next one arrives.
 pub const TILE_VALUES: usize = 1536;
+/// How often a walk over tiles looks for Ctrl-C.
+pub const TILES_PER_CHECKPOINT: usize = 128;
 
 pub trait Pass: Sync + Serialize + DeserializeOwned {
     type Sums: Additive;
@@ -141,7 +143,6 @@ pub fn for_each_tile(
     team: &Team,
     mut visit: impl FnMut(Range<usize>, Tile) -> Result<()>,
 ) -> Result<()> {
-    const TILES_PER_CHECKPOINT: usize = 128;
     let mut unchecked = 0;
     for run in runs(rows, x.shortest_run().next_multiple_of(tile_rows)) {
         let tile = x.tile(Pick::Run(run.clone()), reading, scratch)?;
