@@ -1,8 +1,9 @@
 //! What the user asked for. The Python layer has checked each value and refused the combinations that make no sense.
 
+use crate::data::Selection;
 use crate::problem::Problem;
 use crate::problem::loss::Loss;
-use crate::problem::penalty::{Penalty, Ridge};
+use crate::problem::penalty::{Bounds, Penalty, Strength};
 use crate::problem::scale::{Nonzeros, unit_free_l2};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,9 +30,12 @@ pub struct Settings {
     pub max_iter: usize,
     pub tol: Option<f64>,
     pub loss: Loss,
-    pub l1: f64,
+    pub l1: Strength,
     /// `None` is `"auto"`.
-    pub l2: Option<f64>,
+    pub l2: Option<Strength>,
+    pub bounds: Option<Bounds>,
+    /// The column whose coefficient is held at 1.
+    pub offset: Option<usize>,
     pub fit_intercept: bool,
     pub shuffle: bool,
     pub half_life: Option<f64>,
@@ -45,12 +49,41 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// What to minimise. `l2="auto"` depends on the `columns`, and on the sums of the weights and of their squares.
-    pub fn problem(&self, columns: &[Nonzeros], weight: f64, squared_weight: f64) -> Problem {
-        let ridge = self
-            .l2
-            .map_or_else(|| Ridge::PerColumn(unit_free_l2(columns, weight, squared_weight).into()), Ridge::Uniform);
-        Problem { loss: self.loss, penalty: Penalty::new(self.l1, ridge), fit_intercept: self.fit_intercept }
+    /// What to minimise over so many `columns`, which may be a `selection`. `l2="auto"` depends on their `nonzeros`, and on
+    /// the sums of the weights and of their squares.
+    pub fn problem(
+        &self,
+        columns: usize,
+        selection: Option<&Selection>,
+        nonzeros: &[Nonzeros],
+        weights: [f64; 2],
+    ) -> Problem {
+        let selected = selection.map(|selection| &selection.columns[..]);
+        let select = |strength: &Strength| selected.map_or_else(|| strength.clone(), |kept| strength.select(kept));
+        let auto = || Strength::PerColumn(unit_free_l2(nonzeros, weights[0], weights[1]).into());
+        let bounds = self.bounds.as_ref().map(|all| selected.map_or_else(|| all.clone(), |kept| all.select(kept)));
+        let mut penalty = Penalty::new(select(&self.l1), self.l2.as_ref().map_or_else(auto, select)).within(bounds);
+        if let Some(offset) = self.offset {
+            penalty = penalty.with_offset(offset, columns);
+        }
+        Problem { loss: self.loss, penalty, fit_intercept: self.fit_intercept }
+    }
+
+    pub fn has_l2(&self) -> bool {
+        !self.l2.as_ref().is_some_and(Strength::is_zero)
+    }
+
+    /// Whether every coefficient may be zero, as that of an empty column is when it is left out.
+    pub fn allows_zeros(&self) -> bool {
+        let mut bounds = self.bounds.iter().flat_map(Bounds::all);
+        self.offset.is_none() && bounds.all(|&[lower, upper]| lower <= 0.0 && 0.0 <= upper)
+    }
+
+    /// Whether a new column would need a penalty or bounds of its own.
+    pub fn is_by_column(&self) -> bool {
+        matches!(self.l1, Strength::PerColumn(_))
+            || matches!(self.l2, Some(Strength::PerColumn(_)))
+            || matches!(self.bounds, Some(Bounds::PerColumn(_)))
     }
 }
 
@@ -62,8 +95,10 @@ impl Default for Settings {
             max_iter: 1000,
             tol: Some(1e-8),
             loss: Loss::SQUARED,
-            l1: 0.0,
-            l2: Some(0.0),
+            l1: Strength::ZERO,
+            l2: Some(Strength::ZERO),
+            bounds: None,
+            offset: None,
             fit_intercept: true,
             shuffle: true,
             half_life: None,

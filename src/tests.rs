@@ -9,6 +9,7 @@ use crate::hessian::Strategy;
 use crate::model::{Model, Output, predict};
 use crate::pass::{Detail, MeasureShape, Source};
 use crate::problem::loss::tests::every_loss;
+use crate::problem::penalty::Strength;
 use crate::settings::{FixedRate, Method, Settings};
 use crate::solve::fit;
 
@@ -72,9 +73,17 @@ fn the_textbook_loops_agree() {
         .flatten()
     {
         let fixed_rate = Some(FixedRate { rate: 0.01, decay: 0.01, sum: false });
-        let l1 = if columns == 9 { 0.01 } else { 0.0 };
-        let settings =
-            Settings { method, loss, fixed_rate, l1, l2: Some(0.1), max_iter: 2, tol: None, ..Settings::default() };
+        let l1 = Strength::Uniform(if columns == 9 { 0.01 } else { 0.0 });
+        let settings = Settings {
+            method,
+            loss,
+            fixed_rate,
+            l1,
+            l2: Some(Strength::Uniform(0.1)),
+            max_iter: 2,
+            tol: None,
+            ..Settings::default()
+        };
         assert_fits_agree(203, columns, &settings);
     }
 }
@@ -82,7 +91,11 @@ fn the_textbook_loops_agree() {
 #[test]
 fn the_untuned_methods_agree() {
     for (loss, method) in every_loss().into_iter().flat_map(|loss| METHODS.map(|method| (loss, method))) {
-        assert_fits_agree(301, 11, &Settings { method, loss, l2: Some(0.01), tol: Some(1e-12), ..Settings::default() });
+        assert_fits_agree(
+            301,
+            11,
+            &Settings { method, loss, l2: Some(Strength::Uniform(0.01)), tol: Some(1e-12), ..Settings::default() },
+        );
     }
 }
 
@@ -119,7 +132,8 @@ fn ridge_keeps_a_matrix_of_the_rows_where_the_columns_are_too_many() {
     let (starts, y) = (vec![0; rows + 1], vec![0.0; rows]);
     let empty = Csr { values: Values::F64(&[]), indices: Indices::I32(&[]), indptr: Indices::I32(&starts) };
     let x = Matrix::new(rows, columns, Storage::Sparse(empty)).unwrap();
-    let (block, settings) = (Block::new(&x, &y, None).unwrap(), Settings { l2: Some(0.1), ..Settings::default() });
+    let (block, settings) =
+        (Block::new(&x, &y, None).unwrap(), Settings { l2: Some(Strength::Uniform(0.1)), ..Settings::default() });
     let strategy = Strategy::new(
         &Dataset::new(Source::Memory(&block), &team, &MeasureShape { with_sample: true, with_used_columns: false })
             .unwrap(),

@@ -55,11 +55,18 @@ class FittedAttributes:
         self._learned().model.assign(None, intercepts.tolist())
 
     @property
+    def l1_(self) -> Floats:
+        """The lasso penalty in use for each coefficient."""
+        return self._in_order(self._learned().model.l1)
+
+    @property
     def l2_(self) -> Floats:
         """The ridge penalty in use for each coefficient."""
-        model = self._learned().model
-        order = None if (schema := model.schema) is None else schema.order()
-        return model.l2 if order is None else model.l2[order]
+        return self._in_order(self._learned().model.l2)
+
+    def _in_order(self, by_column: Floats) -> Floats:
+        order = None if (schema := self._learned().model.schema) is None else schema.order()
+        return by_column if order is None else by_column[..., order]
 
     @property
     def loss_curve_(self) -> list[float]:

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from gdrs import _dask, _frames, _labels, _rows
-from gdrs._estimator import CLASS, LOG_PROBABILITIES, MARGINS, PROBABILITIES, Estimator, parameter_reader
+from gdrs._estimator import CLASS, LOG_PROBABILITIES, MARGINS, PROBABILITIES, ByColumn, Estimator, parameter_reader
 from gdrs._rows import Array, Floats
 from gdrs._sources import Encoding, Source
 
@@ -17,11 +17,11 @@ class GDClassifier(Estimator):
     """Logistic regression for two classes and softmax for more, learned by gradient descent.
 
     It minimises `mean(log loss) + l1 * |coef_|_1 + l2 / 2 * |coef_|^2` on the columns as they are. The parameters are
-    those of `GDRegressor`, without `loss` and `huber_delta`, and with:
+    those of `GDRegressor`, without `loss` and those of a single loss, and with:
 
     Parameters
     ----------
-    l2 : "auto" or float
+    l2 : "auto", float, array or dict
         "auto" is a mild penalty that does not depend on units: that of `StandardScaler` and `LogisticRegression()` on
         continuous columns, with rare indicators left unscaled. A number is a plain penalty on `coef_`.
     class_weight : None, "balanced" or dict
@@ -29,7 +29,7 @@ class GDClassifier(Estimator):
     """
 
     _: dataclasses.KW_ONLY
-    l2: float | Literal["auto"] = "auto"
+    l2: float | Literal["auto"] | ByColumn = "auto"
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:

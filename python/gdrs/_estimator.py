@@ -12,6 +12,7 @@ import numpy as np
 
 from gdrs import _core, _dask, _frames, _matching, _model_file, _params, _progress, _rows, _schema
 from gdrs._attributes import FittedAttributes
+from gdrs._by_column import Columns
 from gdrs._errors import ConvergenceWarning, warn
 from gdrs._fitted import Fitted, Stream
 from gdrs._matching import Options
@@ -24,6 +25,8 @@ from gdrs._table import Table
 # What `_core.Model.predict` can return.
 MARGINS, CLASS, PROBABILITIES, LOG_PROBABILITIES = range(4)
 _USUAL = Options()
+# A value for each coefficient, or for some columns by name.
+ByColumn = Sequence[float] | Floats | Mapping[Any, float]
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -32,12 +35,16 @@ class Estimator(SklearnProtocol, FittedAttributes):
     _: dataclasses.KW_ONLY
     learning_rate: float | Literal["auto"] = "auto"
     learning_rate_decay: float = 0.0
+    optimizer: Literal["plain", "momentum", "nesterov", "adagrad", "rmsprop", "adam"] = "plain"
+    momentum: float = 0.9
     reduction: Literal["mean", "sum"] = "mean"
     batch_size: int = 128
     max_iter: int = 1000
     tol: float | None = 1e-8
-    l1: float = 0.0
-    l2: float | Literal["auto"] = 0.0
+    l1: float | ByColumn = 0.0
+    l2: float | Literal["auto"] | ByColumn = 0.0
+    bounds: Sequence[Any] | Mapping[Any, Any] | None = None
+    offset: str | int | None = None
     fit_intercept: bool = True
     shuffle: bool = True
     half_life: float | Literal["auto"] | None = None
@@ -127,12 +134,18 @@ class Estimator(SklearnProtocol, FittedAttributes):
         observer = _progress.observer(callback, bool(self.verbose), self._shaped)
         encoding, classes, class_totals = self._encoding(source, checked.half_life)
         class_count = None if classes is None else len(classes)
-        start = None
+        start, settings = None, _settings(checked, class_count)
+        if checked.is_by_column:
+            if source.columns is None:
+                source.summaries(with_classes=False)
+            settings = Columns(source.schema, source.columns or 0, may_grow=False).settings(
+                settings, self._own_params()
+            )
         if source.columns and not (coef_init is None and intercept_init is None):
             coef_init = _matching.in_order_of(source.schema, coef_init)
             start = _start(coef_init, intercept_init, source.columns, class_count, checked.fit_intercept)
         try:
-            model, ending = source.fit(encoding, _settings(checked, class_count), start, observer)
+            model, ending = source.fit(encoding, settings, start, observer)
         except ValueError as error:
             _schema.name_the_column(error, source.schema)
             raise
@@ -166,19 +179,23 @@ class Estimator(SklearnProtocol, FittedAttributes):
             np.asarray(encoding.classes), np.asarray(fitted.classes)
         ):
             raise ValueError(f"classes={encoding.classes} is not the same as the model's, {fitted.classes}")
-        settings, options = self._current_stream(fitted).settings, self._options(fitted)
+        stream, options = self._current_stream(fitted), self._options(fitted)
         block = Block.read(X, y, sample_weight, read_x=lambda X: self._later(fitted, X, options, learning=True))
-        if not self._learn_block(fitted.model, block, encoding, settings, options):
+        if not self._learn_block(fitted.model, block, encoding, stream, options):
             raise self._wrong_width(fitted, block.x)
 
-    @staticmethod
     def _learn_block(
-        model: _core.Model, block: Block, encoding: Encoding, settings: _core.Settings, options: Options
+        self, model: _core.Model, block: Block, encoding: Encoding, stream: Stream, options: Options
     ) -> bool:
         """False for a matrix of the wrong width."""
-        rows = encoding.apply(block)
+        rows, settings = encoding.apply(block), stream.settings
         if isinstance(block.x, Table):
             survey = _schema.survey_for_stream(block.x, block.weights, model, options)
+            if stream.columns is not None and (schema := model.schema) is not None:
+                grown = schema.grown(survey)
+                del schema  # While it is held, the update would have to copy it.
+                if grown.width != stream.columns:
+                    settings = Columns(grown, grown.width, may_grow=True).settings(settings, self._own_params())
             _core.learn_table(model, rows, survey, options.learns_gaps, settings)
             return True
         try:
@@ -189,8 +206,8 @@ class Estimator(SklearnProtocol, FittedAttributes):
 
     def _begin_stream(self, X: Any, y: Any, sample_weight: Any, encoding: Encoding) -> bool:
         """False if another thread's first call has come in between, so that these rows must join its model."""
-        settings = self._stream(None, None if encoding.classes is None else len(encoding.classes)).settings
-        options = self._options()
+        stream = self._stream(None, None if encoding.classes is None else len(encoding.classes))
+        settings, options = stream.settings, self._options()
         block = Block.read(X, y, sample_weight, read_x=lambda X: _schema.first(X, options))
         if isinstance(block.x, Table):
             model = _core.Model(0, settings)
@@ -199,19 +216,20 @@ class Estimator(SklearnProtocol, FittedAttributes):
             model = _core.Model(block.x.shape[1], settings)
             if (schema := _schema.of_matrix(X)) is not None:
                 model.set_schema(schema)
-        self._learn_block(model, block, encoding, settings, options)
         first = Fitted(model, bool(self.fit_intercept), encoding.classes)
+        self._learn_block(model, block, encoding, self._current_stream(first) if model.columns else stream, options)
         return model.rows_seen == 0 or vars(self).setdefault("_fitted", first) is first
 
     def _learn_record(self, fitted: Fitted, record: Any, target: Any, weight: Any) -> bool:
         """False, with nothing learned, for a record that has to go to `partial_fit`."""
-        _, settings, reading = self._current_stream(fitted)
+        _, settings, reading, _ = self._current_stream(fitted)
         return _core.learn_record(fitted.model, record, (target, weight), reading, settings)
 
     def _current_stream(self, fitted: Fitted) -> Stream:
         stream = fitted.stream
         try:
-            if stream is not None and stream.params == self._read_params(self):
+            is_current = stream is not None and (stream.columns is None or stream.columns == fitted.model.columns)
+            if stream is not None and is_current and stream.params == self._read_params(self):
                 return stream
         except ValueError:  # One array has been replaced by another.
             pass
@@ -224,7 +242,10 @@ class Estimator(SklearnProtocol, FittedAttributes):
         if fitted and fitted.fit_intercept != checked.fit_intercept:
             raise ValueError("fit_intercept cannot change once a model has learned rows: set it back, or call fit")
         _schema.check_categorical(fitted.model.schema if fitted else None, options)
-        return Stream(params, _settings(checked, class_count), (options.learns_gaps, options.markers, options.keys))
+        settings, columns = _settings(checked, class_count), 0 if checked.is_by_column else None
+        if checked.is_by_column and fitted and (columns := fitted.model.columns):
+            settings = Columns(fitted.model.schema, columns, may_grow=True).settings(settings, self._own_params())
+        return Stream(params, settings, (options.learns_gaps, options.markers, options.keys), columns)
 
     def _later(self, fitted: Fitted, X: Any, options: Options, *, learning: bool) -> Matrix | Table:
         schema = fitted.model.schema

@@ -16,6 +16,8 @@ class Stream(NamedTuple):
     settings: _core.Settings
     # For `_core.learn_record`.
     reading: tuple[bool, frozenset[Any], frozenset[str]]
+    # How many columns the settings were laid out for. None if they suit any number.
+    columns: int | None
 
 
 @dataclass(slots=True)

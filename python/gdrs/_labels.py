@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdrs._errors import TooLargeError
-from gdrs._params import number
+from gdrs._numbers import number
 from gdrs._rows import Array, Floats
 
 MOST_CLASSES = 10_000

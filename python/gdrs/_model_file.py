@@ -1,6 +1,7 @@
 """The model file: a fixed prefix, a JSON header, float64 arrays and a checksum. `docs/model-file.md` specifies it."""
 
 import json
+import math
 import os
 import stat
 import struct
@@ -11,8 +12,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from gdrs import _model_file_v1, _params
+from gdrs import _column_params, _model_file_v1, _params
 from gdrs._atomic import replacing
+from gdrs._numbers import number
 from gdrs._rows import MOST_COLUMNS, Array, Floats
 
 MAGIC = b"\x89GDRS\r\n\x1a"
@@ -49,7 +51,7 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
     params, model, arrays, table = contents
     _params.check(params)  # as loading will
     header = {
-        "params": {name: _param_to_json(value) for name, value in params.items()},
+        "params": {name: _param_to_json(name, value) for name, value in params.items()},
         "model": {
             **model,
             "classes": _classes_to_json(model["classes"]),
@@ -88,6 +90,10 @@ def read(path: str | os.PathLike[str]) -> Contents:
         if file.read() != _CHECKSUM.pack(zlib.crc32(body, zlib.crc32(prefix + text))):
             raise ValueError("it is damaged: its checksum does not match")
     params = {name: _param_from_json(value) for name, value in header["params"].items()}
+    if isinstance(class_weight := params.get("class_weight"), dict):
+        params["class_weight"] = {label: number("a class_weight", weight) for label, weight in class_weight.items()}
+    if isinstance(params.get("bounds"), list):
+        params["bounds"] = tuple(params["bounds"])
     arrays = _checked_arrays(body, lengths)
     if version == 1:
         _model_file_v1.migrate(params, model, arrays, header["table"])
@@ -145,19 +151,30 @@ def _scalar(value: object) -> Any:
     raise TypeError(f"a model file holds only text, numbers and booleans, not {value!r}: pickle the model instead")
 
 
-def _param_to_json(value: object) -> object:
+def _param_to_json(name: str, value: Any) -> object:
+    if name in ("l1", "l2"):
+        value = _plain(_column_params.strength(name, value))
+    elif name == "bounds" and value is not None:
+        value = _plain(_column_params.bounds(value))
+    elif isinstance(value, Mapping):
+        value = {label: number("a class_weight", weight) for label, weight in value.items()}
     if isinstance(value, Mapping):
-        return {"pairs": [[_label(label), _weight(weight)] for label, weight in value.items()]}
+        return {"pairs": [[_label(label), each] for label, each in value.items()]}
     # A generator matters only to a later `fit`, where None is as random.
     return None if type(value).__module__.startswith("numpy.random") else value
 
 
-def _param_from_json(value: Any) -> object:
-    return {label: _weight(weight) for label, weight in value["pairs"]} if isinstance(value, dict) else value
+def _param_from_json(value: Any) -> Any:
+    return dict(value["pairs"]) if isinstance(value, dict) else value
 
 
-def _weight(weight: object) -> float:
-    return _params.number("a class_weight", weight)
+def _plain(value: Any) -> Any:
+    """Lists for arrays and pairs, and None for the infinite end of a bound."""
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, tuple | np.ndarray):
+        return list(map(_plain, value if isinstance(value, tuple) else value.tolist()))
+    return None if value in (-math.inf, math.inf) else value
 
 
 def _label(label: object) -> object:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdrs import _core
+from gdrs._column_params import bounds, offset, strength
+from gdrs._numbers import number
 
 # What to use in place of scikit-learn's schedules.
 _SCHEDULES = {
@@ -17,6 +19,8 @@ _SCHEDULES = {
     "optimal": 'use "auto", which needs no schedule',
     "adaptive": 'use "auto", which needs no schedule',
 }
+LOSSES = ("squared_error", "huber", "poisson", "gamma", "tweedie", "quantile")
+OPTIMIZERS = ("plain", "momentum", "nesterov", "adagrad", "rmsprop", "adam")
 
 
 class Checked(NamedTuple):
@@ -31,8 +35,15 @@ class Checked(NamedTuple):
     tol: float | None
     loss: str
     huber_delta: float | None
+    tweedie_power: float
+    quantile: float
+    optimizer: str
+    momentum: float
+    # What is given for each column is left out of these three, and `_by_column` lays it out.
     l1: float
     l2: float | None
+    bounds: tuple[float, float]
+    is_by_column: bool
     fit_intercept: bool
     shuffle: bool
     half_life: float | None
@@ -44,7 +55,10 @@ class Checked(NamedTuple):
 
 
 def check(params: Mapping[str, Any]) -> Checked:
-    rate, l2, delta = params["learning_rate"], params["l2"], params.get("huber_delta")
+    rate, delta = params["learning_rate"], params.get("huber_delta")
+    l1, l2, limits = strength("l1", params["l1"]), strength("l2", params["l2"]), bounds(params["bounds"])
+    lower, upper = (limits, limits) if isinstance(limits, dict) else limits
+    has_lists = any(isinstance(value, dict | np.ndarray) for value in (l1, l2, lower, upper))
     if isinstance(rate, str) and rate in _SCHEDULES:
         raise ValueError(f"learning_rate={rate!r} is not a schedule that gdrs has: {_SCHEDULES[rate]}")
     if not isinstance(params["verbose"], Integral | np.bool_):
@@ -57,10 +71,16 @@ def check(params: Mapping[str, Any]) -> Checked:
         batch_size=_count("batch_size", params["batch_size"]),
         max_iter=_count("max_iter", params["max_iter"]),
         tol=None if params["tol"] is None else number("tol", params["tol"], other="None"),
-        loss=_choice("loss", params.get("loss", "squared_error"), "squared_error", "huber"),
+        loss=_choice("loss", params.get("loss", "squared_error"), *LOSSES),
         huber_delta=None if delta is None else number("huber_delta", delta, above=True, other="None"),
-        l1=number("l1", params["l1"]),
-        l2=None if _is_auto(l2) else number("l2", l2, other='"auto"'),
+        tweedie_power=_between("tweedie_power", params.get("tweedie_power", 1.5), 1, 2, ends="[]"),
+        quantile=_between("quantile", params.get("quantile", 0.5), 0, 1, ends="()"),
+        optimizer=_choice("optimizer", params["optimizer"], *OPTIMIZERS),
+        momentum=_between("momentum", params["momentum"], 0, 1, ends="[)"),
+        l1=l1 if isinstance(l1, float) else 0.0,
+        l2=l2 if isinstance(l2, float) else None if _is_auto(l2) else 0.0,
+        bounds=(lower, upper) if isinstance(lower, float) and isinstance(upper, float) else (-math.inf, math.inf),
+        is_by_column=offset(params["offset"]) is not None or has_lists,
         fit_intercept=_flag("fit_intercept", params["fit_intercept"]),
         shuffle=_flag("shuffle", params["shuffle"]),
         half_life=_half_life(params["half_life"]),
@@ -73,8 +93,6 @@ def check(params: Mapping[str, Any]) -> Checked:
 
 
 def check_for_fit(checked: Checked) -> None:
-    if checked.l1 > 0 and checked.learning_rate is None and checked.method != "batch":
-        raise ValueError(f'l1 with method="{checked.method}" needs a numeric learning_rate: or use method="batch"')
     if checked.loss == "huber" and checked.huber_delta is None and checked.learning_rate is not None:
         raise ValueError('a numeric learning_rate needs a numeric huber_delta: give one, or use learning_rate="auto"')
 
@@ -82,17 +100,6 @@ def check_for_fit(checked: Checked) -> None:
 def check_for_stream(checked: Checked) -> None:
     if (checked.half_life is not None or checked.auto_half_life) and checked.learning_rate is not None:
         raise ValueError('partial_fit with half_life needs learning_rate="auto": a constant rate forgets by itself')
-
-
-def number(name: str, value: object, *, above: bool = False, other: str = "") -> float:
-    """A finite number that is at least zero, or with `above`, more than zero."""
-    wanted = f"{name} must be {other and other + ' or '}a finite number {'above 0' if above else 'of 0 or more'}"
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise (ValueError if other and isinstance(value, str) else TypeError)(f"{wanted}, not {value!r}")
-    result = math.inf if isinstance(value, int) and value.bit_length() > 1023 else float(value)
-    if not math.isfinite(result) or result < 0 or (above and result == 0):
-        raise ValueError(f"{wanted}, not {value!r}")
-    return result
 
 
 def threads(n_jobs: object) -> int | None:
@@ -119,6 +126,18 @@ def _integer(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     return int(value)
+
+
+def _between(name: str, value: object, least: float, most: float, *, ends: str) -> float:
+    """`ends` are brackets, which are square where the end itself is allowed."""
+    above, below = "at least" if ends[0] == "[" else "above", "at most" if ends[1] == "]" else "below"
+    wanted = f"{name} must be a number that is {above} {least} and {below} {most}, not {value!r}"
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(wanted)
+    given: Any = value
+    if not (least < given < most or (given == least and ends[0] == "[") or (given == most and ends[1] == "]")):
+        raise ValueError(wanted)
+    return float(given)
 
 
 def _count(name: str, value: object) -> int:

@@ -27,6 +27,10 @@ class GDRegressor(Estimator):
         "auto" is preconditioned descent, which ends at the optimum untuned. A number gives the textbook rule.
     learning_rate_decay : float
         A numeric rate becomes `learning_rate / (1 + learning_rate_decay * updates so far)`.
+    optimizer : "plain", "momentum", "nesterov", "adagrad", "rmsprop" or "adam"
+        How a numeric rate turns gradients into steps, by PyTorch's formulas.
+    momentum : float
+        The share of the last step that "momentum" and "nesterov" keep.
     reduction : "mean" or "sum"
         Whether a numeric rate multiplies the mean or the sum of a batch's gradients.
     batch_size : int
@@ -35,14 +39,23 @@ class GDRegressor(Estimator):
         The most epochs.
     tol : float or None
         The fit stops once `gap_` is this small. None runs `max_iter` epochs with no test.
-    loss : "squared_error" or "huber"
-        Half the squared error, or that up to `huber_delta` and a straight line beyond, which resists outliers.
+    loss : "squared_error", "huber", "poisson", "gamma", "tweedie" or "quantile"
+        "huber" resists outliers. "poisson" is for counts, "gamma" for positive amounts, and "tweedie" for amounts that
+        may be zero: these three predict `exp(h(x))`. "quantile" predicts a quantile of y.
     huber_delta : float or None
         None takes 1.345 robust standard deviations of the residuals.
-    l1 : float
-        The lasso penalty. The intercept is not penalised.
-    l2 : float or "auto"
-        The ridge penalty. "auto" is a mild one that does not depend on units.
+    tweedie_power : float
+        From 1, which is "poisson", to 2, which is "gamma".
+    quantile : float
+        The share of y that "quantile" leaves below its prediction.
+    l1 : float, array or dict
+        The lasso penalty: for all coefficients, for each, or for some columns by name. The intercept is not penalised.
+    l2 : float, "auto", array or dict
+        The ridge penalty, likewise. "auto" is a mild one that does not depend on units.
+    bounds : (lower, upper), dict or None
+        Limits on the coefficients: each None, a number or an array. Or such a pair for some columns by name.
+    offset : name, position or None
+        A column of X whose coefficient is held at 1, such as the logarithm of an exposure.
     fit_intercept : bool
         Whether to learn an intercept. Without one, the model passes through the origin.
     shuffle : bool
@@ -64,8 +77,10 @@ class GDRegressor(Estimator):
     """
 
     _: dataclasses.KW_ONLY
-    loss: Literal["squared_error", "huber"] = "squared_error"
+    loss: Literal["squared_error", "huber", "poisson", "gamma", "tweedie", "quantile"] = "squared_error"
     huber_delta: float | None = None
+    tweedie_power: float = 1.5
+    quantile: float = 0.5
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learns more rows, on top of all that the model has learned. A call is all or nothing."""

@@ -100,8 +100,8 @@ impl Planner {
             outputs: settings.loss.outputs(),
             builds: cost::builds(has_constant_curvature),
             has_constant_curvature,
-            has_l1: settings.l1 > 0.0,
-            has_l2: settings.l2 != Some(0.0),
+            has_l1: !settings.l1.is_zero(),
+            has_l2: settings.has_l2(),
             fit_intercept: settings.fit_intercept,
             whitens_rows: has_small_steps && settings.fixed_rate.is_none(),
         }

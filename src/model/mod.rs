@@ -3,6 +3,7 @@
 mod handover;
 mod predict;
 mod state;
+mod strengths;
 mod tables;
 mod textbook;
 
@@ -19,11 +20,12 @@ use crate::cost::BRIEF;
 use crate::data::{Block, Csr, Indices, Matrix, Storage, Values};
 use crate::online::{self, Call, Stream, Tally};
 use crate::problem::loss::Loss;
-use crate::problem::scale::{Nonzeros, unit_free_l2};
+use crate::problem::scale::Nonzeros;
 use crate::settings::Settings;
 use crate::solve::{Ending, Fitted, Solution};
 use crate::table::Schema;
 use handover::LazySummary;
+use strengths::Strengths;
 
 #[derive(Clone)]
 pub struct Model {
@@ -35,8 +37,7 @@ pub struct Model {
     /// Each class's weight so far, for `class_weight="balanced"`. Empty for a regressor.
     pub class_totals: Vec<f64>,
     theta: Theta,
-    /// The last in use. `None` is `"auto"`.
-    l2: Option<f64>,
+    strengths: Strengths,
     learner: Learner,
 }
 
@@ -78,10 +79,10 @@ impl Model {
             None => Learner::Stream(Box::new(Stream::new(settings.loss))),
         };
         check_model_size(settings.loss.outputs(), columns, 8.0)?;
-        Ok(Self::of(settings.loss, Theta::zeros(settings.loss.outputs(), columns), settings.l2, learner))
+        Ok(Self::of(settings.loss, Theta::zeros(settings.loss.outputs(), columns), Strengths::of(settings), learner))
     }
 
-    fn of(loss: Loss, theta: Theta, l2: Option<f64>, learner: Learner) -> Self {
+    fn of(loss: Loss, theta: Theta, strengths: Strengths, learner: Learner) -> Self {
         let class_totals = vec![0.0; if loss.is_of_classes() { loss.outputs().max(2) } else { 0 }];
         Self {
             loss,
@@ -90,7 +91,7 @@ impl Model {
             schema: None,
             class_totals,
             theta,
-            l2,
+            strengths,
             learner,
         }
     }
@@ -121,28 +122,11 @@ impl Model {
             Some(local) => Learner::Fitted(handover::summary(&data, problem, local, &theta, &tally)),
             None => Learner::Textbook { nonzeros: if settings.l2.is_none() { data.nonzeros } else { vec![] } },
         };
-        Self { tally, report, ..Self::of(loss, declared_theta, settings.l2, learner) }
+        Self { tally, report, ..Self::of(loss, declared_theta, Strengths::of(settings), learner) }
     }
 
     pub fn theta(&self) -> &Theta {
         &self.theta
-    }
-
-    /// The ridge penalty in use for each column.
-    pub fn l2(&self) -> Vec<f64> {
-        let Tally { weight, squared_weight, .. } = self.tally;
-        if self.l2.is_some() || weight == 0.0 {
-            return vec![self.l2.unwrap_or(0.0); self.theta.columns()];
-        }
-        let faded_weight = match &self.learner {
-            Learner::Textbook { .. } => weight,
-            Learner::Fitted(summary) => summary.faded_weight,
-            Learner::Stream(stream) => stream.faded_weight(),
-        };
-        unit_free_l2(&self.all_nonzeros(true), weight, squared_weight)
-            .iter()
-            .map(|l2| l2 * weight / faded_weight)
-            .collect()
     }
 
     /// The half-life that the coefficients were streamed with, infinite if nothing is forgotten.
@@ -206,7 +190,7 @@ impl Model {
             Some(rate) => self.take_textbook_steps(block, (self.textbook_loss(settings), rate), settings, team)?,
             None => self.stream(settings, team, |stream, call| stream.learn(block, call))?,
         }
-        (self.class_totals, self.l2, self.report.verdict) = (totals, settings.l2, None);
+        (self.class_totals, self.strengths, self.report.verdict) = (totals, Strengths::of(settings), None);
         Ok(())
     }
 
@@ -263,7 +247,7 @@ impl Model {
             model.check_settings(settings)?;
             model.stream(settings, team, |stream, call| stream.learn_row(row, target, weight, call))?;
             model.class_totals.get_mut(target as usize).into_iter().for_each(|total| *total += weight);
-            (model.l2, model.report.verdict) = (settings.l2, None);
+            (model.strengths, model.report.verdict) = (Strengths::of(settings), None);
             Ok(())
         })
     }

@@ -1,11 +1,12 @@
 //! A model as named values and arrays, for the model file and for pickle. `docs/model-file.md` describes each, and a
 //! change here is a change of that format.
 
-use super::{Learner, Model, handover};
+use super::{Learner, Model, Strengths, handover};
 use crate::base::error::{Error, Result};
 use crate::base::theta::{Theta, check_model_size};
 use crate::online::{Archive, Stream, Summary, Tally, archive_nonzeros};
 use crate::problem::loss::Loss;
+use crate::problem::penalty::Strength;
 use crate::problem::scale::Nonzeros;
 
 /// Up to twice this, an `f64` counts by ones.
@@ -17,7 +18,7 @@ pub struct Saved<A> {
     pub columns: usize,
     pub loss: String,
     pub loss_parameters: Vec<(String, f64)>,
-    /// `None` is `"auto"`.
+    /// `None` is `"auto"`. Zero if each column has its own.
     pub l2: Option<f64>,
     pub verdict: Option<(f64, bool)>,
     pub arrays: Vec<(String, A)>,
@@ -37,7 +38,7 @@ impl Model {
             columns: self.theta.columns(),
             loss: self.loss.name().into(),
             loss_parameters: self.loss.parameters().into_iter().map(|(name, value)| (name.into(), value)).collect(),
-            l2: self.l2,
+            l2: self.strengths.l2.map(|l2| if let Strength::Uniform(l2) = l2 { l2 } else { 0.0 }),
             verdict: self.report.verdict,
             arrays: archive.finish()?,
         })
@@ -57,7 +58,8 @@ impl Model {
             "stream" => Learner::Stream(Box::new(Stream::new(loss))),
             _ => return Err(Error::Invalid(format!("there is no learner named {learner:.50?}"))),
         };
-        let mut model = Self::of(loss, Theta::zeros(loss.outputs(), columns), l2, learner);
+        let strengths = Strengths { l1: Strength::ZERO, l2: l2.map(Strength::Uniform), offset: None };
+        let mut model = Self::of(loss, Theta::zeros(loss.outputs(), columns), strengths, learner);
         model.report.verdict = verdict;
         model.archive(&mut archive)?;
         archive.finish().map(|_| model)
@@ -93,6 +95,7 @@ impl Model {
         let mut loss_curve = self.report.loss_curve.to_vec();
         archive.list("loss_curve", &mut loss_curve)?;
         self.report.loss_curve = loss_curve.into();
+        self.strengths.archive(archive, columns)?;
         match &mut self.learner {
             Learner::Textbook { nonzeros } => archive_nonzeros(nonzeros, archive),
             Learner::Stream(stream) => stream.archive(archive, columns),

@@ -58,7 +58,7 @@ impl Model {
         })
     }
 
-    /// False, with nothing learned, if the schema declines the record.
+    /// False, with nothing learned, if the schema declines the record, or it has new columns that `settings` do not cover.
     pub fn learn_record(
         &mut self,
         pairs: &[(&str, Option<Cell>)],
@@ -70,6 +70,9 @@ impl Model {
         let Some(record) = schema.read(pairs, gaps, schema.origin == Origin::Records) else { return Ok(false) };
         let row = |schema: &Schema| schema.row(&record).expect("each of its levels has a column");
         if let Some(survey) = schema.survey_if_new(&record, weight) {
+            if settings.is_by_column() {
+                return Ok(false);
+            }
             self.growing_by(&survey, |model, schema, starts| {
                 model.learn_row(&row(schema), y, weight, starts, settings)
             })?;

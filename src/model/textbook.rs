@@ -35,8 +35,13 @@ impl Model {
             })?;
         }
         tally.count(block.counted_rows, block.total_weight, block.squared_weight());
-        let objective =
-            Objective::new(&data, Problem { loss, ..settings.problem(&nonzeros, tally.weight, tally.squared_weight) });
+        let objective = Objective::new(
+            &data,
+            Problem {
+                loss,
+                ..settings.problem(block.x.columns(), None, &nonzeros, [tally.weight, tally.squared_weight])
+            },
+        );
         let (updates, unit_weight) = (tally.updates as u64, tally.weight / tally.rows);
         let mut rule = Rule::new(settings.method, rate, updates, self.theta.without_room(), unit_weight);
         let seen = rule.small_steps(&objective, None)?;

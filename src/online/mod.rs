@@ -40,7 +40,7 @@ use crate::base::simd::{self, Buffer};
 use crate::base::theta::Theta;
 use crate::data::{Block, Pick};
 use crate::problem::loss::Loss;
-use crate::problem::penalty::{Penalty, Ridge};
+use crate::problem::penalty::{Penalty, Strength};
 use crate::problem::scale::{Nonzeros, effective_weight};
 use crate::settings::Settings;
 use cells::{Cells, Line, Scaling};
@@ -266,7 +266,7 @@ impl Stream {
         if self.is_edited {
             self.take_edits(theta, tally)?;
         }
-        let penalty = Penalty::new(settings.l1, Ridge::Uniform(settings.l2.unwrap_or(0.0)));
+        let penalty = Penalty::new(settings.l1.clone(), settings.l2.clone().unwrap_or(Strength::ZERO));
         let penalty = Some(&penalty).filter(|penalty| penalty.has_l1() || penalty.has_l2());
         let mut scratch = self.spare.0.take().unwrap_or_else(|| Box::new(Scratch::new(self)));
         let loss = self.loss(settings.loss);

@@ -28,7 +28,7 @@ pub struct Prior {
 impl Prior {
     pub fn of(settings: &Settings) -> Self {
         // Only least squares has an exact answer to keep to. Another loss would be misled for good by wild first steps.
-        let is_exact_ridge = settings.loss.has_constant_curvature() && settings.l2 != Some(0.0);
+        let is_exact_ridge = settings.loss.has_constant_curvature() && settings.has_l2();
         Self { by_evidence: settings.prior && !is_exact_ridge, by_auto_l2: settings.l2.is_none() }
     }
 }

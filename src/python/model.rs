@@ -320,6 +320,12 @@ impl Model {
     }
 
     #[getter]
+    fn l1<'py>(&self, py: Python<'py>) -> Vector<'py> {
+        let l1 = self.lock(py).model.l1();
+        l1.into_pyarray(py)
+    }
+
+    #[getter]
     fn l2<'py>(&self, py: Python<'py>) -> Vector<'py> {
         let l2 = self.lock(py).model.l2();
         l2.into_pyarray(py)

@@ -92,6 +92,12 @@ impl Schema {
         attached(|_| Arc::make_mut(&mut self.0).absorb(&survey.0, |_, _| Ok(())))
     }
 
+    /// As a stream's would be after these rows.
+    fn grown(&self, survey: &Survey) -> PyResult<Self> {
+        let mut grown = Self(self.0.clone());
+        grown.absorb(survey).map(|()| grown)
+    }
+
     fn arrange(&mut self) {
         Arc::make_mut(&mut self.0).arrange();
     }

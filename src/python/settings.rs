@@ -2,7 +2,9 @@
 
 use pyo3::prelude::*;
 
+use super::arrays::{floats, unconverted};
 use crate::problem::loss::Loss;
+use crate::problem::penalty::{Bounds, Strength, UNBOUNDED};
 use crate::settings::{self, FixedRate, Method};
 
 /// The estimator's parameters, already checked, in the form of `_params.Checked`. A loss looks up its own.
@@ -18,6 +20,7 @@ struct Checked {
     loss: String,
     l1: f64,
     l2: Option<f64>,
+    bounds: [f64; 2],
     fit_intercept: bool,
     shuffle: bool,
     half_life: Option<f64>,
@@ -58,8 +61,10 @@ impl Settings {
             max_iter,
             tol,
             loss,
-            l1,
-            l2,
+            l1: Strength::Uniform(l1),
+            l2: l2.map(Strength::Uniform),
+            bounds: (checked.bounds != UNBOUNDED).then_some(Bounds::Uniform(checked.bounds)),
+            offset: None,
             fit_intercept,
             shuffle,
             half_life,
@@ -70,6 +75,27 @@ impl Settings {
             preconditioner,
         };
         Ok(Self { core, threads })
+    }
+
+    /// The same, with whatever is given for each of the core's columns. `bounds` is flat, a pair after a pair.
+    fn by_column(
+        &self,
+        l1: Option<Bound<PyAny>>,
+        l2: Option<Bound<PyAny>>,
+        bounds: Option<Bound<PyAny>>,
+        offset: Option<usize>,
+    ) -> PyResult<Self> {
+        let mut core = settings::Settings { offset, ..self.core.clone() };
+        if let Some(l1) = &l1 {
+            core.l1 = Strength::PerColumn(floats(l1).ok_or_else(unconverted)?.into());
+        }
+        if let Some(l2) = &l2 {
+            core.l2 = Some(Strength::PerColumn(floats(l2).ok_or_else(unconverted)?.into()));
+        }
+        if let Some(bounds) = &bounds {
+            core.bounds = Some(Bounds::PerColumn(floats(bounds).ok_or_else(unconverted)?.as_chunks().0.into()));
+        }
+        Ok(Self { core, threads: self.threads })
     }
 }
 

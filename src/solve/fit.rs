@@ -29,7 +29,10 @@ pub fn fit<'a>(
     let needs_curvature = settings.fixed_rate.is_none() || settings.tol.is_some();
     let needs_survey = needs_curvature || settings.l2.is_none();
     // A fixed rate runs the rule on every column, and keeps a start that the rows say nothing of.
-    let request = MeasureShape { with_sample: needs_survey, with_used_columns: settings.fixed_rate.is_none() };
+    let request = MeasureShape {
+        with_sample: needs_survey,
+        with_used_columns: settings.fixed_rate.is_none() && settings.allows_zeros(),
+    };
     let mut data = Dataset::new(source, team, &request)?;
     let (outputs, columns) = (loss.outputs(), data.shape.columns);
     let declared = data.selection.as_ref().map_or(columns, |selection| selection.declared);
@@ -55,7 +58,12 @@ pub fn fit<'a>(
         data = if settings.l2.is_none() { data.tamed()? } else { data };
         start.survey = strategy.map(|strategy| (strategy, point));
     }
-    let problem = settings.problem(&data.nonzeros, data.shape.weight, data.shape.squared_weight);
+    let problem = settings.problem(
+        columns,
+        data.selection.as_ref(),
+        &data.nonzeros,
+        [data.shape.weight, data.shape.squared_weight],
+    );
     let solution = solve(Objective::new(&data, problem.clone()), settings, start, observer)?;
     Ok(Fitted { data, problem: Problem { loss: solution.carryover.loss, ..problem }, solution })
 }

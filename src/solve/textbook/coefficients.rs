@@ -7,7 +7,7 @@
 use crate::base::simd::Cpu;
 use crate::base::theta::Theta;
 use crate::data::Tile;
-use crate::problem::penalty::{Penalty, Ridge, soft_threshold};
+use crate::problem::penalty::{Penalty, Strength, soft_threshold};
 
 /// Outside this range the shared factor is multiplied in, long before the stored values could overflow.
 const WORKABLE_SCALE: std::ops::Range<f64> = 1e-30..1e30;
@@ -87,7 +87,7 @@ impl<'p> Coefficients<'p> {
         let then = std::mem::replace(&mut self.caught_up[column], self.now);
         let (steps, distance) = ((self.now.steps - then.steps) as f64, self.now.distance - then.distance);
         let (mut shrink, mut threshold) = (1.0, self.penalty.l1(column) * distance);
-        if let Ridge::PerColumn(l2) = self.penalty.ridge()
+        if let Strength::PerColumn(l2) = self.penalty.ridge()
             && l2[column] * distance > 0.0
         {
             let each = l2[column] * distance / steps;
@@ -125,8 +125,8 @@ impl<'p> Coefficients<'p> {
                 *w = penalty.prox(j, (1.0 - rate * l2) * *w + factor * value, rate)
             };
             match penalty.ridge() {
-                Ridge::Uniform(l2) => pairs.for_each(|pair| step(pair, *l2)),
-                Ridge::PerColumn(l2) => pairs.zip(l2.iter()).for_each(|(pair, &l2)| step(pair, l2)),
+                Strength::Uniform(l2) => pairs.for_each(|pair| step(pair, *l2)),
+                Strength::PerColumn(l2) => pairs.zip(l2.iter()).for_each(|(pair, &l2)| step(pair, l2)),
             }
             self.push_intercept(k, factor * for_intercept);
         }
@@ -135,7 +135,7 @@ impl<'p> Coefficients<'p> {
     /// A step that pushes only `columns`, which are distinct and were read by [`Self::predict`] since the last step.
     #[inline(always)]
     pub fn step_some<'a>(&mut self, rate: f64, columns: &[u32], pushes: impl Iterator<Item = Push<'a>>) {
-        if let Ridge::Uniform(l2) = *self.penalty.ridge() {
+        if let Strength::Uniform(l2) = *self.penalty.ridge() {
             let shrink = 1.0 - rate * l2;
             if WORKABLE_SCALE.contains(&(self.scale * shrink).abs()) {
                 self.scale *= shrink;
@@ -150,8 +150,8 @@ impl<'p> Coefficients<'p> {
             let push = factor * per_scale;
             let (coef, entries) = (self.stored.coef_mut(k), columns.iter().map(|&j| j as usize).zip(values));
             match self.penalty.ridge() {
-                Ridge::Uniform(_) => entries.for_each(|(j, value)| coef[j] += push * value),
-                Ridge::PerColumn(l2) => entries.for_each(|(j, value)| {
+                Strength::Uniform(_) => entries.for_each(|(j, value)| coef[j] += push * value),
+                Strength::PerColumn(l2) => entries.for_each(|(j, value)| {
                     coef[j] = self.penalty.prox(j, (1.0 - rate * l2[j]) * coef[j] + factor * value, rate);
                     self.caught_up[j] = self.now;
                 }),
