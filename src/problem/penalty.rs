@@ -1,6 +1,10 @@
 //! `sum_j l1_j |w_j| + l2_j w_j^2 / 2`, with each `w_j` within its bounds. The intercept is always free.
 
+mod kinks;
+
 use std::sync::Arc;
+
+pub use kinks::{Kinks, Stretch};
 
 use crate::base::simd;
 use crate::base::theta::Theta;
@@ -11,6 +15,7 @@ pub struct Penalty {
     ridge: Strength,
     bounds: Option<Bounds>,
     has_l1: bool,
+    has_kinks: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +88,11 @@ impl Bounds {
         }
     }
 
+    /// Whether a coefficient that may move can meet one.
+    pub fn has_kinks(&self) -> bool {
+        self.all().iter().any(|&bounds| bounds != UNBOUNDED && bounds[0] != bounds[1])
+    }
+
     /// For the listed columns alone.
     pub fn select(&self, columns: &[usize]) -> Self {
         match self {
@@ -93,14 +103,16 @@ impl Bounds {
 }
 
 impl Penalty {
-    pub const NONE: Self = Self { l1: Strength::ZERO, ridge: Strength::ZERO, bounds: None, has_l1: false };
+    pub const NONE: Self =
+        Self { l1: Strength::ZERO, ridge: Strength::ZERO, bounds: None, has_l1: false, has_kinks: false };
 
     pub fn new(l1: Strength, ridge: Strength) -> Self {
-        Self { has_l1: !l1.is_zero(), l1, ridge, bounds: None }
+        let has_l1 = !l1.is_zero();
+        Self { l1, ridge, bounds: None, has_l1, has_kinks: has_l1 }
     }
 
     pub fn within(self, bounds: Option<Bounds>) -> Self {
-        Self { bounds, ..self }
+        Self { has_kinks: self.has_l1 || bounds.as_ref().is_some_and(Bounds::has_kinks), bounds, ..self }
     }
 
     /// The same, with the coefficient of one of so many `columns` held at 1 and not penalised.
@@ -112,6 +124,17 @@ impl Penalty {
 
     pub fn has_l1(&self) -> bool {
         self.has_l1
+    }
+
+    /// Whether L1 or a bound can stop a coefficient, which takes proximal steps. One that is [held](Self::held) takes none.
+    pub fn has_kinks(&self) -> bool {
+        self.has_kinks
+    }
+
+    #[inline(always)]
+    pub fn kinks(&self, column: usize) -> Kinks {
+        let [lower, upper] = self.bounds(column);
+        Kinks { l1: self.l1(column), lower, upper }
     }
 
     /// Whether any coefficient is bounded or held.
@@ -146,17 +169,16 @@ impl Penalty {
         &self.ridge
     }
 
-    /// What L1 makes of a coefficient in a step of `rate`.
+    /// What L1 and the bounds make of a coefficient in a step of `rate`.
     #[inline(always)]
     pub fn prox(&self, column: usize, coefficient: f64, rate: f64) -> f64 {
-        soft_threshold(coefficient, rate * self.l1(column))
+        self.kinks(column).prox(coefficient, rate)
     }
 
-    /// The slope of the objective along one coefficient, L1 included: zero where the penalty holds it at zero.
+    /// The slope of the objective along one coefficient, L1 included: zero where a kink holds it.
     #[inline(always)]
     pub fn least_subgradient(&self, column: usize, coefficient: f64, smooth_slope: f64) -> f64 {
-        let l1 = self.l1(column);
-        if coefficient == 0.0 { soft_threshold(smooth_slope, l1) } else { smooth_slope + l1.copysign(coefficient) }
+        self.kinks(column).least_subgradient(coefficient, smooth_slope)
     }
 
     #[inline(always)]
@@ -195,16 +217,18 @@ impl Penalty {
         (self.l1(column) + 0.5 * self.l2(column) * coefficient.abs()) * coefficient.abs()
     }
 
-    /// How far it can be lowered by subtracting one vector from the coefficients of every output.
+    /// How far it can be lowered by subtracting one vector from the coefficients of every output, within their bounds.
     pub fn gain_by_common_shift(&self, theta: &Theta) -> f64 {
         let (outputs, mut values) = (theta.outputs() as f64, vec![]);
         let of_column = |j: usize| {
-            let (l1, l2) = (self.l1(j), self.l2(j));
+            let (Kinks { l1, lower, upper }, l2) = (self.kinks(j), self.l2(j));
             values.clear();
             values.extend((0..theta.outputs()).map(|k| theta.coef(k)[j]));
             let total: f64 = values.iter().sum();
+            let within_bounds = |shift: f64, w: &f64| shift.max(w - upper).min(w - lower);
             if l1 == 0.0 {
-                return 0.5 * l2 * total * total / outputs;
+                let shift = values.iter().fold(total / outputs, within_bounds);
+                return l2 * shift * (total - 0.5 * outputs * shift);
             }
             // The best shift is where the slope, which rises by `2 l1` at each value, passes zero.
             values.sort_unstable_by(f64::total_cmp);
@@ -212,6 +236,7 @@ impl Penalty {
             let next = (0..values.len() - 1).take_while(|&k| slope(k + 1, values[k]) < 0.0).count();
             let past = slope(next, values[next]);
             let shift = values[next] - if past > 0.0 && l2 > 0.0 { past / (l2 * outputs) } else { 0.0 };
+            let shift = values.iter().fold(shift, within_bounds);
             values.iter().map(|&w| self.of_coefficient(j, w) - self.of_coefficient(j, w - shift)).sum::<f64>().max(0.0)
         };
         (0..theta.columns()).map(of_column).sum()
