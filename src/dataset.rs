@@ -8,15 +8,19 @@ use crate::base::simd;
 use crate::base::theta::Theta;
 use crate::data::{Centre, Selection};
 use crate::pass::{
-    Curvature, Evaluate, Layout, MeasureShape, Origin, Pass, Quadratic, Shape, Sizes, Source, Trial, Trimmed,
+    Curvature, Evaluate, Layout, MeasureShape, Origin, Pass, Quadratic, Shape, Sizes, Source, Sums, Trial, Trimmed,
 };
-use crate::problem::loss::Loss;
+use crate::problem::loss::{Link, Loss};
 use crate::problem::scale::{Nonzeros, Trim};
 
 /// Squares of numbers outside this range leave too little of `f64` to work in.
 const WORKABLE: std::ops::Range<f64> = 1e-280..1e280;
 /// With a total weight outside this range, weighted sums of those squares would leave `f64`.
 const WORKABLE_WEIGHT: std::ops::Range<f64> = 1e-100..1e100;
+/// Under a log link a row's curvature can be its mean, which multiplies such squares.
+const WORKABLE_MEAN: std::ops::Range<f64> = 1e-140..1e140;
+/// Under a log link even equal targets are met only to rounding, so the baseline takes them to vary by this share.
+const LEAST_VARIATION: f64 = 1e-3;
 /// A spread this small beside the mean is rounding, and the column is constant.
 const ROUNDING: f64 = 1e-15;
 /// A column this many deviations from zero loses four digits of its variance, unless it is centred as it is read.
@@ -39,11 +43,13 @@ pub struct Dataset<'a> {
     /// Empty unless the survey was asked for them.
     pub nonzeros: Vec<Nonzeros>,
     pub sizes: Sizes,
-    /// The squared loss of the best constant prediction, or a classifier's loss for an even guess.
+    /// The squared loss of the best constant prediction, about the same in deviance under a log link, or a classifier's
+    /// loss for an even guess.
     pub baseline_loss: f64,
 }
 
 /// A function at `theta`, which is relative to the origin.
+#[derive(Clone)]
 pub struct Point {
     pub theta: Theta,
     pub value: f64,
@@ -55,7 +61,7 @@ pub struct Point {
 
 /// What the first pass is to measure.
 pub struct Survey<'a> {
-    /// Evaluated at zero, where every row and output must have the same curvature.
+    /// Its [stand-in](Loss::for_survey) is evaluated at zero.
     pub loss: Loss,
     pub curvature: &'a Curvature,
     pub fit_intercept: bool,
@@ -74,6 +80,9 @@ impl<'a> Dataset<'a> {
             return Err(Error::Invalid(format!(
                 "sample_weight adds up to {weight:e}: rescale it to between 1e-100 and 1e100"
             )));
+        }
+        if let Some(loss) = request.loss.filter(|loss| loss.link() != Link::Identity) {
+            check_mean_target(loss, shape.mean_target())?;
         }
         let origin = Arc::new(Origin::zero());
         Ok(Self {
@@ -128,33 +137,48 @@ impl<'a> Dataset<'a> {
     /// The mean loss, and the sizes of the non-zeros if the pass counts them.
     pub fn evaluate(&self, pass: Evaluate, fit_intercept: bool) -> Result<(Point, Sizes)> {
         let sums = self.run(&pass)?;
-        let (theta, mut gradient) = (pass.trial.theta, sums.gradient);
+        Ok(self.averaged(pass.trial.theta, sums, fit_intercept))
+    }
+
+    fn averaged(&self, theta: Theta, sums: Sums, fit_intercept: bool) -> (Point, Sizes) {
+        let mut gradient = sums.gradient;
         gradient.scale(1.0 / self.shape.weight);
         if !fit_intercept {
             (0..theta.outputs()).for_each(|k| *gradient.intercept_mut(k) = 0.0);
         }
         let value = sums.loss / self.shape.weight;
-        Ok((Point { theta, value, gradient, quadratics: sums.quadratics }, sums.sizes))
+        (Point { theta, value, gradient, quadratics: sums.quadratics }, sums.sizes)
     }
 
     /// The first pass of a fit. It finds the columns' statistics, and on the way the first gradient and curvature, at
     /// zero or for least squares at the mean target. It is repeated if the sample misled about the origin.
-    pub fn surveyed(mut self, survey: &Survey) -> Result<(Self, Point)> {
+    pub fn surveyed(self, survey: &Survey) -> Result<(Self, Point)> {
+        self.surveyed_by(survey, |data, pass| data.run(pass))
+    }
+
+    /// The same, for a caller that `run`s the pass in its own way.
+    pub fn surveyed_by(
+        mut self,
+        survey: &Survey,
+        mut run: impl FnMut(&Self, &Evaluate) -> Result<Sums>,
+    ) -> Result<(Self, Point)> {
         const MOST_ATTEMPTS: usize = 3;
-        let (&Survey { loss, fit_intercept, count_nonzeros, .. }, columns) = (survey, self.shape.columns);
-        let mut attempt = 0;
+        let (&Survey { fit_intercept, count_nonzeros, .. }, columns) = (survey, self.shape.columns);
+        let (loss, mut attempt) = (survey.loss.for_survey(), 0);
         let (mut point, sizes, mean) = loop {
             attempt += 1;
             let trial = Trial::new(loss, self.origin.clone(), Theta::zeros(loss.outputs(), columns));
             let curvature = Some(Curvature { pooled: true, ..survey.curvature.clone() });
-            let (point, sizes) = self.evaluate(Evaluate { trial, curvature, count_nonzeros }, fit_intercept)?;
+            let pass = Evaluate { trial, curvature, count_nonzeros };
+            let sums = run(&self, &pass)?;
+            let (point, sizes) = self.averaged(pass.trial.theta, sums, fit_intercept);
             check_magnitudes(&self, &point)?;
             let mean;
             (mean, self.variance) = point.quadratics[0].means_and_variances(fit_intercept);
             for j in self.shape.layout.iter().flat_map(Layout::levels).filter(|_| fit_intercept) {
                 self.variance[j] *= f64::from(mean[j] < 1.0 - WHOLE_WEIGHT);
             }
-            match self.better_origin(loss, &point, &mean) {
+            match self.better_origin(survey.loss, &point, &mean) {
                 Some(origin) if attempt < MOST_ATTEMPTS => self.origin = Arc::new(origin),
                 _ => break (point, sizes, mean),
             }
@@ -174,7 +198,10 @@ impl<'a> Dataset<'a> {
         if loss.has_constant_curvature() {
             move_to_mean_target(&mut point, &mean);
         }
-        self.baseline_loss = point.value;
+        self.baseline_loss = match (survey.loss.link(), self.shape.mean_target()) {
+            (Link::Identity, _) => point.value,
+            (link, mean) => link.expected_curvature(mean) * (point.value / mean / mean).max(LEAST_VARIATION.powi(2)),
+        };
         Ok((self, point))
     }
 
@@ -257,6 +284,15 @@ fn move_to_mean_target(point: &mut Point, mean: &[f64]) {
     *point.theta.intercept_mut(0) = -slope;
     point.value = (point.value - 0.5 * slope * slope).max(0.0);
     simd::add_scaled(point.gradient.coef_mut(0), -slope, mean);
+}
+
+fn check_mean_target(loss: Loss, mean: f64) -> Result<()> {
+    let fault = match mean {
+        _ if WORKABLE_MEAN.contains(&mean) => return Ok(()),
+        0.0 => "every y is 0, and no finite coefficients predict that".into(),
+        _ => format!("the mean of y is {mean:e}: rescale it to between 1e-140 and 1e140"),
+    };
+    Err(Error::Invalid(format!("loss={:?} fits the logarithm of the mean, but {fault}", loss.name())))
 }
 
 fn check_magnitudes(data: &Dataset, point: &Point) -> Result<()> {

@@ -43,9 +43,10 @@ fn in_every_storage(rows: usize, columns: usize, mut visit: impl FnMut(&Matrix))
 /// Runs `learn` on each storage, and checks its predictions across storages and levels.
 fn assert_all_agree(rows: usize, columns: usize, settings: &Settings, learn: impl Fn(&Block, &Team) -> Model) {
     let classes = settings.loss.outputs().max(2) as u64;
-    let y: Vec<f64> = (0..rows as u64).map(|i| (hash(2, i) % classes) as f64).collect();
+    let least = f64::from(settings.loss.describe().targets.exclude(0.0));
+    let y: Vec<f64> = (0..rows as u64).map(|i| least + (hash(2, i) % classes) as f64).collect();
     let weights: Vec<f64> = (0..rows as u64).map(|i| (hash(3, i) % 4) as f64).collect();
-    let output = if settings.loss.is_of_residual() { Output::Margins } else { Output::Probabilities };
+    let output = if settings.loss.is_of_classes() { Output::Probabilities } else { Output::Margins };
     assert_levels_agree(1e-8, || {
         let (team, mut all) = (Team::alone(), vec![]);
         in_every_storage(rows, columns, |x| {
@@ -135,7 +136,7 @@ fn ridge_keeps_a_matrix_of_the_rows_where_the_columns_are_too_many() {
     let (block, settings) =
         (Block::new(&x, &y, None).unwrap(), Settings { l2: Some(Strength::Uniform(0.1)), ..Settings::default() });
     let strategy = Strategy::new(
-        &Dataset::new(Source::Memory(&block), &team, &MeasureShape { with_sample: true, with_used_columns: false })
+        &Dataset::new(Source::Memory(&block), &team, &MeasureShape { with_sample: true, ..MeasureShape::default() })
             .unwrap(),
         &settings,
     )

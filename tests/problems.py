@@ -11,6 +11,7 @@ import gdrs
 
 METHODS = ["batch", "sgd", "minibatch"]
 LOSSES = ["squared_error", "huber", "logistic", "softmax"]
+POWERS = {"poisson": 1, "tweedie": 1.5, "gamma": 2}
 CLASSES = {"logistic": 2, "softmax": 3}
 
 
@@ -61,6 +62,16 @@ def labels(y, classes, seed=0):
     """Classes 0, 1, ... of equal size that follow y and overlap."""
     noisy = y + np.std(y) * np.random.default_rng(seed).normal(size=len(y))
     return np.argsort(np.argsort(noisy)) * classes // len(y)
+
+
+def amounts(loss, margins, seed=0):
+    """Targets in the domain of a loss with a log link, whose means are e^margins."""
+    rng, mean = np.random.default_rng(seed), np.exp(margins)
+    if loss == "gamma":
+        return rng.gamma(2, mean / 2)
+    return (
+        rng.poisson(mean).astype(float) if loss == "poisson" else rng.gamma(2 * rng.poisson(mean**0.5), mean**0.5 / 2)
+    )
 
 
 def uneven_weights(rows, seed=0):
@@ -131,6 +142,8 @@ def loss_of(model):
     """The reference's version of a fitted model's loss."""
     if isinstance(model, gdrs.GDClassifier):
         return reference.logistic if len(model.classes_) == 2 else reference.softmax
+    if model.loss in POWERS:
+        return partial(reference.tweedie, power=model.tweedie_power if model.loss == "tweedie" else POWERS[model.loss])
     return partial(reference.huber, delta=model.huber_delta_) if model.loss == "huber" else reference.squared_error
 
 

@@ -5,6 +5,7 @@ slope of that value with respect to each margin.
 """
 
 import numpy as np
+from scipy.special import xlogy
 
 
 def squared_error(y, h):
@@ -16,6 +17,19 @@ def huber(y, h, delta):
     error = h - y[:, None]
     size = np.abs(error[:, 0])
     return np.where(size <= delta, size**2 / 2, delta * (size - delta / 2)), np.clip(error, -delta, delta)
+
+
+def tweedie(y, h, power):
+    """Half the deviance of the mean e^h. A power of 1 is Poisson's, and 2 is Gamma's."""
+    mean = np.exp(h[:, 0])
+    if power == 1:
+        value = xlogy(y, y) - y * h[:, 0] - y + mean
+    elif power == 2:
+        value = y / mean - np.log(y) + h[:, 0] - 1
+    else:
+        rise, fall = 2 - power, 1 - power
+        value = y**rise / (rise * fall) - y * mean**fall / fall + mean**rise / rise
+    return value, (mean ** (1 - power) * (mean - y))[:, None]
 
 
 def logistic(y, h):

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from gdrs import _dask, _frames, _rows
+from gdrs import _dask, _deviance, _frames, _rows
 from gdrs._estimator import MARGINS, Estimator, parameter_reader
 from gdrs._rows import Floats
 from gdrs._sources import Encoding, Source
@@ -97,24 +97,20 @@ class GDRegressor(Estimator):
         return self
 
     def predict_one(self, record: Any) -> float:
-        """`h(x)` for one record, such as a dict."""
+        """The prediction for one record, such as a dict."""
         margin: float = self._apply_one(record, MARGINS)
         return margin
 
     def predict(self, X: Any) -> Any:
-        """`h(x)` for each row, as a float64 array. A Dask collection gives a lazy one."""
+        """`h(x)` for each row, or under a log link `exp(h(x))`, in float64. A Dask collection gives a lazy one."""
         if type(X) is not np.ndarray and _dask.is_lazy(X):
             return _dask.apply(self, "predict", X)
         return self._apply(self._learned(), X, MARGINS)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R squared: 1 for a perfect fit, and 0 for predicting the mean."""
+        """R squared, or under a log link D squared: 1 for a perfect fit, and 0 for predicting the mean."""
         predicted, y, weights = self._for_scoring(X, y, sample_weight)
-        y = _rows.finite(y, "y")
-        deviations = y - y[np.argmax(weights)]
-        deviations -= weights @ deviations
-        missed, spread = (float((weights * errors) @ errors) for errors in (y - predicted, deviations))
-        return 1 - missed / spread if spread else float(missed == 0)
+        return _deviance.explained(_rows.finite(y, "y"), predicted, weights, self._learned().model.variance_power)
 
     @property
     def huber_delta_(self) -> float:

@@ -8,6 +8,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     /// A NaN, an infinity or a negative weight.
     BadCell { array: &'static str, row: usize, column: Option<usize>, value: f64 },
+    /// A target outside the loss's domain.
+    BadTarget { row: usize, value: f64, loss: &'static str, domain: &'static str },
     /// Input that cannot be used, and why.
     Invalid(String),
     /// A size past a stated limit or past the memory that is available.
@@ -23,7 +25,7 @@ pub enum Error {
 impl Error {
     /// Renumbers a block's row as a row of the whole data set.
     pub fn after_rows(mut self, earlier_rows: usize) -> Self {
-        if let Self::BadCell { row, .. } = &mut self {
+        if let Self::BadCell { row, .. } | Self::BadTarget { row, .. } = &mut self {
             *row += earlier_rows;
         }
         self
@@ -41,6 +43,12 @@ impl fmt::Display for Error {
                     v => format!("a negative value ({v})"),
                 };
                 write!(f, "{array} contains {what} at row {row}{column} (counting from 0)")
+            }
+            Self::BadTarget { row, value, loss, domain } => {
+                write!(
+                    f,
+                    "y contains {value:?} at row {row} (counting from 0), but loss={loss:?} needs targets {domain}"
+                )
             }
             Self::Invalid(message) | Self::TooLarge(message) => f.write_str(message),
             Self::Diverged { rate, safe_rate, loss_curve } => write!(

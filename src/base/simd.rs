@@ -277,17 +277,29 @@ fn polynomial(coefficients: &[f64; 16], x: f64) -> f64 {
     (chains[0] + chains[1] * x) + (chains[2] + chains[3] * x) * square
 }
 
-/// `e^x` for `x <= 0`. Unlike `f64::exp` it has no branch or call, so a loop over it becomes vector code.
-#[inline(always)]
-pub fn exp_of_negative(x: f64) -> f64 {
-    const TAYLOR: [f64; 16] = {
-        let (mut terms, mut i) = ([1.0; 16], 1);
-        while i < 16 {
-            terms[i] = terms[i - 1] / i as f64;
-            i += 1;
+/// `1 / k!` for sixteen `k`, from `first` on.
+const fn inverse_factorials(first: usize) -> [f64; 16] {
+    let (mut terms, mut term, mut k) = ([0.0; 16], 1.0, 0);
+    while k < first + 16 {
+        if k >= first {
+            terms[k - first] = term;
         }
-        terms
-    };
+        k += 1;
+        term /= k as f64;
+    }
+    terms
+}
+
+/// `e^x - 1 - x` for `|x| <= 0.7`, with all its digits.
+#[inline(always)]
+pub fn exp_over_tangent(x: f64) -> f64 {
+    x * x * polynomial(&const { inverse_factorials(2) }, x)
+}
+
+/// `e^x` for `x <= 709`. Unlike `f64::exp` it has no branch or call, so a loop over it becomes vector code.
+#[inline(always)]
+pub fn exp(x: f64) -> f64 {
+    const TAYLOR: [f64; 16] = inverse_factorials(0);
     // Adding this rounds to an integer, and leaves it in the low bits.
     const ROUNDER: f64 = (3u64 << 51) as f64;
     // ln 2 in two parts, the first short enough to multiply exactly.
@@ -299,7 +311,7 @@ pub fn exp_of_negative(x: f64) -> f64 {
     if x < -708.0 { 0.0 } else { polynomial(&TAYLOR, remainder) * power_of_two }
 }
 
-/// `ln(1 + x)` for `0 <= x <= 1`, as `2 atanh(x / (2 + x))`. It vectorises like [`exp_of_negative`].
+/// `ln(1 + x)` for `0 <= x <= 1`, as `2 atanh(x / (2 + x))`. It vectorises like [`exp`].
 #[inline(always)]
 pub fn ln_1p_of_fraction(x: f64) -> f64 {
     const SERIES: [f64; 16] = {
@@ -312,6 +324,16 @@ pub fn ln_1p_of_fraction(x: f64) -> f64 {
     };
     let ratio = x / (2.0 + x);
     ratio * polynomial(&SERIES, ratio * ratio)
+}
+
+/// `ln(x)` to within 2e-16, or its own rounding. Anything under 2e-308 gives about -709. It vectorises like [`exp`].
+#[inline(always)]
+pub fn ln(x: f64) -> f64 {
+    // A whole number in the low bits of this float is added to it.
+    const HOLDER: f64 = (1u64 << 52) as f64;
+    let doublings = f64::from_bits(x.abs().to_bits() >> 52 | HOLDER.to_bits()) - (HOLDER + 1023.0);
+    let mantissa = f64::from_bits(x.to_bits() << 12 >> 12 | 1f64.to_bits());
+    doublings * std::f64::consts::LN_2 + ln_1p_of_fraction(mantissa - 1.0)
 }
 
 /// `x^(-1/4)` to nine digits, for a normal `x`. Two square roots and a division would take three times as long.
@@ -383,9 +405,11 @@ pub mod tests {
         for i in 0..20_000 {
             let x = -f64::from(i) * 0.0353;
             let power = x.exp();
-            assert!((exp_of_negative(x) / power - 1.0).abs() < 1e-15, "exp({x})");
+            assert!((exp(x) / power - 1.0).abs() < 1e-15, "exp({x})");
+            assert!((exp(-x) * power - 1.0).abs() < 1e-15, "exp(-{x})");
+            assert!([power, power.recip()].iter().all(|&y| (ln(y) - y.ln()).abs() < 1e-15 * (1.0 - x)), "ln({power})");
             assert!((ln_1p_of_fraction(power) / power.ln_1p() - 1.0).abs() < 1e-15, "ln_1p({power})");
         }
-        assert_eq!(exp_of_negative(f64::NEG_INFINITY), 0.0);
+        assert_eq!(exp(f64::NEG_INFINITY), 0.0);
     }
 }

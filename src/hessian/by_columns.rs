@@ -123,6 +123,8 @@ impl Measured<'_> {
     fn known_collinearities(&self) -> usize {
         let categories = self.objective.data.shape.layout.iter().flat_map(|layout| &layout.categories);
         let varying = categories.filter(|&levels| self.variance[levels.clone()].iter().any(|&variance| variance > 0.0));
+        let penalty = &self.objective.problem.penalty;
+        let varying = varying.filter(|&levels| levels.clone().all(|j| penalty.held(j).is_none()));
         varying.count().saturating_sub(usize::from(!self.objective.problem.fit_intercept))
     }
 

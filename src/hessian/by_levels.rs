@@ -17,6 +17,8 @@ use crate::pass::Crosstabs;
 const WELL_APART: f64 = 1e-5;
 /// A gradient whose step would gain this share of the baseline loss is only rounding.
 const ROUNDING: f64 = 1e-28;
+/// A ridge of this many times all the curvature keeps a held level from moving by more than rounding.
+const HOLDING: f64 = 1e20;
 
 pub struct ByLevels {
     system: LevelSystem,
@@ -25,10 +27,9 @@ pub struct ByLevels {
     numbers: Vec<usize>,
     /// Of what is left of those.
     basis: Basis,
-    categories: Vec<Range<usize>>,
+    /// Each with whether nothing decides how much of the intercept it takes.
+    categories: Vec<(Range<usize>, bool)>,
     variance: Vec<f64>,
-    /// Whether nothing decides how much of the intercept a category takes.
-    has_free_shifts: bool,
     negligible: f64,
     /// The verdict and the next step ask for the same one.
     last_solve: Mutex<(Vec<f64>, Vec<f64>)>,
@@ -38,7 +39,10 @@ impl Measured<'_> {
     pub fn by_levels(&self, sums: &Crosstabs) -> Result<ByLevels> {
         let (data, problem, layout, mean) = (self.objective.data, &self.objective.problem, &sums.layout, self.mean);
         let (columns, weight, mut scale) = (mean.len(), data.shape.weight, self.scale(1.0));
-        let ridge: Vec<f64> = (0..columns).map(|j| problem.penalty.l2(j)).collect();
+        let is_held = |j: usize| problem.penalty.held(j).is_some();
+        let ridge_of = |j| if is_held(j) { HOLDING * self.quadratic.mass / weight } else { problem.penalty.l2(j) };
+        let ridge: Vec<f64> = (0..columns).map(ridge_of).collect();
+        let has_free_shift = |levels: &Range<usize>| problem.fit_intercept && levels.clone().all(|j| ridge[j] == 0.0);
         let system = LevelSystem::new(sums, weight, &ridge, problem.fit_intercept.then_some(columns), data.team)?;
         layout.levels().for_each(|j| scale[j] = 0.0);
         // Each one's place among the numbers, and its column.
@@ -88,9 +92,8 @@ impl Measured<'_> {
             explained,
             numbers: varying.iter().map(|&(_, j)| j).collect(),
             basis: self.basis_of_active(scale, whitening),
-            categories: layout.categories.clone(),
-            variance: data.variance.clone(),
-            has_free_shifts: problem.fit_intercept && !problem.penalty.has_l2(),
+            categories: layout.categories.iter().map(|levels| (levels.clone(), has_free_shift(levels))).collect(),
+            variance: (0..columns).map(|j| if is_held(j) { 0.0 } else { data.variance[j] }).collect(),
             negligible: ROUNDING * data.baseline_loss,
             last_solve: Mutex::default(),
         })
@@ -145,9 +148,9 @@ impl ByLevels {
     /// Leaves to the intercept what a category could do as well. Of all its shifts, that is the one of least norm on
     /// standardised columns.
     pub fn confine(&self, coef: &mut [f64]) {
-        for levels in &self.categories {
+        for (levels, has_free_shift) in &self.categories {
             let (own, variance) = (&mut coef[levels.clone()], &self.variance[levels.clone()]);
-            let shift = if self.has_free_shifts { simd::dot(own, variance) / simd::sum(variance) } else { 0.0 };
+            let shift = if *has_free_shift { simd::dot(own, variance) / simd::sum(variance) } else { 0.0 };
             own.iter_mut()
                 .zip(variance)
                 .for_each(|(value, &variance)| *value = if variance > 0.0 { *value - shift } else { 0.0 });

@@ -31,6 +31,7 @@ pub struct Planner {
 }
 
 /// How a fit begins.
+#[derive(Clone)]
 pub struct Strategy {
     pub planner: Planner,
     pub first: Plan,

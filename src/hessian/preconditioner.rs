@@ -28,7 +28,7 @@ pub struct Preconditioner {
     /// Column means weighted by curvature, as offsets from the objective's centre.
     pub mean: Vec<f64>,
     /// The diagonal of the data's part of the Hessian, and one over the root of the whole diagonal. Both are zero for a
-    /// constant column.
+    /// constant column, and the latter for one whose coefficient is held.
     pub diagonal: Vec<f64>,
     pub scale: Vec<f64>,
     /// At most one of these. With neither, only the diagonal is known.
@@ -55,7 +55,11 @@ impl Preconditioner {
             let varies = data.variance[j] > 0.0;
             diagonal[j] = if varies { mass * diagonal[j].max(CANCELLATION * mean[j] * mean[j]) } else { 0.0 };
             let whole = diagonal[j] + problem.penalty.l2(j);
-            scale[j] = if varies && whole > LEAST_CURVATURE { whole.sqrt().recip() } else { 0.0 };
+            scale[j] = if varies && whole > LEAST_CURVATURE && problem.penalty.held(j).is_none() {
+                whole.sqrt().recip()
+            } else {
+                0.0
+            };
         }
         if request.detail == Detail::Diagonal {
             return Ok(Some(Self { mass, mean, diagonal, scale, basis: None, by_levels: None, quadratic: None }));

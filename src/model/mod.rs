@@ -167,6 +167,7 @@ impl Model {
 
     pub fn learn(&mut self, block: &Block, settings: &Settings, team: &Team) -> Result<()> {
         self.check_settings(settings)?;
+        settings.loss.check_targets(block.y, block.weights)?;
         if settings.fixed_rate.is_none() || block.counted_rows < block.x.rows() {
             online::check_block(block, &self.theta, team)?;
         }
@@ -234,6 +235,7 @@ impl Model {
             let team = &Team::alone();
             if settings.fixed_rate.is_some()
                 || settings.is_balanced
+                || settings.loss.describe().targets.exclude(target)
                 || !online::is_ordinary(row, target, weight, &model.theta)
             {
                 let (indices, values): (Vec<i64>, Vec<f64>) =

@@ -9,7 +9,7 @@ use crate::base::simd::{self, dispatch};
 use crate::base::theta::Theta;
 use crate::data::{Centre, ColumnSums, Matrix, Pick, Reading, Scratch, Tile, runs};
 use crate::pass::{TILE_VALUES, for_each_tile};
-use crate::problem::loss::{self, Terms};
+use crate::problem::loss::{self, Link, Terms};
 
 /// Rows of a column that are read at once: enough for memory to reach its pace.
 const COLUMN_RUN: usize = 2048;
@@ -18,6 +18,8 @@ const COLUMN_RUN: usize = 2048;
 pub enum Output {
     /// `h(x)` for each output.
     Margins,
+    /// `e^h(x)`.
+    Means,
     /// The number of the likeliest class.
     Class,
     Probabilities,
@@ -25,10 +27,15 @@ pub enum Output {
 }
 
 impl Output {
+    /// What a regressor predicts in place of its margins.
+    pub fn through(self, link: Link) -> Self {
+        if self == Self::Margins && link != Link::Identity { Self::Means } else { self }
+    }
+
     /// How many values each row gets.
     pub fn width(self, outputs: usize) -> usize {
         match self {
-            Self::Margins => outputs,
+            Self::Margins | Self::Means => outputs,
             Self::Class => 1,
             Self::Probabilities | Self::LogProbabilities => outputs.max(2),
         }
@@ -102,7 +109,7 @@ impl Job<'_> {
         out: &mut [f64],
     ) -> Result<()> {
         let (count, outputs, output) = (rows.len(), self.theta.outputs(), self.output);
-        let is_direct = output == Output::Margins && outputs == 1;
+        let is_direct = matches!(output, Output::Margins | Output::Means) && outputs == 1;
         // Two classes have one margin, which stands against a margin of zero.
         let zeros = if outputs == 1 { count } else { 0 };
         if !is_direct {
@@ -113,7 +120,11 @@ impl Job<'_> {
         margins.chunks_exact_mut(count).enumerate().for_each(|(k, margins)| margins_of(k, margins));
         if !simd::sum(margins).is_finite() {
             self.x.check_finite(0..rows.end)?;
-            self.recover_overflow(rows, margins)?;
+            self.recover_overflow(rows.clone(), margins)?;
+        }
+        if output == Output::Means {
+            margins.iter_mut().for_each(|margin| *margin = margin.exp());
+            rows.zip(margins).find(|(_, mean)| mean.is_infinite()).map_or(Ok(()), |(row, _)| Err(too_large(row)))?;
         }
         if !is_direct {
             let Workspace { margins, locals } = workspace;
@@ -137,8 +148,8 @@ impl Job<'_> {
             if margins.iter().skip(i).step_by(count).all(|margin| margin.is_finite()) {
                 continue;
             }
-            if self.output == Output::Margins {
-                return Err(Error::Invalid(format!("the prediction for row {row} of X is too large for float64")));
+            if matches!(self.output, Output::Margins | Output::Means) {
+                return Err(too_large(row));
             }
             let tile = self.x.tile(Pick::Run(row..row + 1), Reading::linear(&origin), &mut scratch)?;
             for k in 0..self.theta.outputs() {
@@ -149,6 +160,10 @@ impl Job<'_> {
         }
         Ok(())
     }
+}
+
+fn too_large(row: usize) -> Error {
+    Error::Invalid(format!("the prediction for row {row} of X is too large for float64"))
 }
 
 #[inline(always)]

@@ -85,6 +85,7 @@ impl Model {
 
     /// Records with no key yet teach only the intercept. No matrix is that narrow, so they go one by one.
     fn learn_targets(&mut self, y: &[f64], weights: Option<&[f64]>, settings: &Settings) -> Result<()> {
+        settings.loss.check_targets(y, weights)?;
         let mut copy = self.clone();
         for (row, &value) in y.iter().enumerate() {
             let weight = weights.map_or(1.0, |weights| weights[row]);

@@ -8,7 +8,7 @@
 //! So what the other columns are unsure of counts as noise. A row costs only its non-zeros.
 
 use super::cells::{Cells, Line, Scaling};
-use crate::base::simd::{self, Cpu, LANES, Lanes, Select, SimdBase, SimdFloat, SimdMask, exp_of_negative, load, splat};
+use crate::base::simd::{self, Cpu, LANES, Lanes, Select, SimdBase, SimdFloat, SimdMask, exp, load, splat};
 use crate::base::theta::Theta;
 use crate::problem::penalty::Penalty;
 use crate::problem::scale::WILD;
@@ -249,7 +249,7 @@ impl Active {
         for (own, (belief, variances)) in self.lines.iter().zip(&mut self.beliefs[part * self.lines.len()..]) {
             if holding.clock < 0.0 {
                 for lane in 0..LANES {
-                    let left = exp_of_negative(holding.clock - belief.stamp[lane]);
+                    let left = exp(holding.clock - belief.stamp[lane]);
                     (belief.precision[lane], belief.pull[lane]) =
                         (left * belief.precision[lane], left * belief.pull[lane]);
                 }

@@ -58,7 +58,7 @@ impl Layout {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Crosstabs {
     pub layout: Layout,
     /// Of the numbers, the 1 and the target.
@@ -70,7 +70,7 @@ pub struct Crosstabs {
 }
 
 /// The sum of `h` for each two levels of two categories.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 enum Pairs {
     Whole(Vec<f64>),
     /// Two columns and their sum. A pair may come several times.

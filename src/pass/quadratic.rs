@@ -10,7 +10,7 @@ use crate::base::simd::{self, dispatch};
 use crate::linalg::gram::{Triangle, gram_of};
 use crate::linalg::{self, Mat};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Quadratic {
     pub fidelity: Fidelity,
     pub(super) columns: usize,

@@ -7,6 +7,7 @@ use crate::base::error::Result;
 use crate::base::simd::{self, Cpu, LANES, Lanes, SimdBase, dispatch};
 use crate::cost;
 use crate::data::{Block, Centre, Matrix, Pick, Reading, Scratch, Selection, Tile};
+use crate::problem::loss::{Link, Loss};
 
 const SAMPLE_ROWS: usize = 15;
 
@@ -15,6 +16,8 @@ pub struct MeasureShape {
     pub with_sample: bool,
     /// Whether to look for empty columns, if the columns are many. That reads as far as it takes to find too many in use.
     pub with_used_columns: bool,
+    /// The loss whose domain the targets must lie in.
+    pub loss: Option<Loss>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -26,6 +29,8 @@ pub struct Shape {
     /// The sum of the weights, and of their squares.
     pub weight: f64,
     pub squared_weight: f64,
+    /// The weighted sum of the targets, if the loss has a log link.
+    target_sum: f64,
     pub entries: usize,
     pub blocks: usize,
     /// What one pass costs.
@@ -108,7 +113,16 @@ impl Pass for MeasureShape {
         let block @ Block { x, .. } = shard.block;
         let most_used =
             cost::most_columns_to_select(x.columns()).filter(|_| self.with_used_columns && x.coded().is_none());
+        let mut target_sum = 0.0;
+        if let Some(loss) = self.loss.filter(|loss| loss.link() != Link::Identity) {
+            loss.check_targets(block.y, block.weights)?;
+            target_sum = block.weights.map_or_else(|| simd::sum(block.y), |weights| simd::dot(weights, block.y));
+            if !target_sum.is_finite() {
+                block.check_finite(0..x.rows())?;
+            }
+        }
         Ok(Shape {
+            target_sum,
             columns: x.columns(),
             rows: x.rows(),
             counted_rows: block.counted_rows,
@@ -126,6 +140,11 @@ impl Pass for MeasureShape {
 }
 
 impl Shape {
+    /// Known only under a log link.
+    pub fn mean_target(&self) -> f64 {
+        self.target_sum / self.weight
+    }
+
     /// Becomes the shape of the columns in use alone, if those are known, and returns them.
     pub fn select_used_columns(&mut self) -> Option<Selection> {
         // A matrix needs a column, even if all are empty.
@@ -147,6 +166,7 @@ impl Additive for Shape {
         self.counted_rows += other.counted_rows;
         self.weight += other.weight;
         self.squared_weight += other.squared_weight;
+        self.target_sum += other.target_sum;
         self.entries += other.entries;
         self.blocks += other.blocks;
         self.work += other.work;

@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{
-    Additive, CountMisled, Coupling, Evaluate, MeasureShape, Pass, Probe, ResidualSizes, RowNorms, Spreads, Trimmed,
-    over_block,
+    Additive, BestLevel, CountMisled, Coupling, Evaluate, MeasureShape, Pass, Probe, ResidualSizes, RowNorms, Spreads,
+    Trimmed, over_block,
 };
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
@@ -72,7 +72,7 @@ impl Source<'_> {
 /// Evaluates `$body` with `$P` naming the pass whose tag is `$tag`.
 macro_rules! with_pass {
     ($tag:expr, $P:ident => $body:expr) => {
-        with_pass!($tag, $P => $body, MeasureShape Evaluate Probe ResidualSizes RowNorms Spreads Trimmed CountMisled Coupling)
+        with_pass!($tag, $P => $body, MeasureShape Evaluate Probe ResidualSizes RowNorms Spreads Trimmed CountMisled Coupling BestLevel)
     };
     ($tag:expr, $P:ident => $body:expr, $($pass:ident)*) => {
         match $tag {

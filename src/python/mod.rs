@@ -61,7 +61,7 @@ impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         let message = error.to_string();
         match error {
-            Error::BadCell { .. } | Error::Invalid(_) => PyValueError::new_err(message),
+            Error::BadCell { .. } | Error::BadTarget { .. } | Error::Invalid(_) => PyValueError::new_err(message),
             Error::TooLarge(_) => TooLargeError::new_err(message),
             Error::Diverged { safe_rate, loss_curve, .. } => DivergenceError::new_err((message, loss_curve, safe_rate)),
             Error::Caller(error) => error.downcast().map_or_else(|_| PyRuntimeError::new_err(message), |error| *error),

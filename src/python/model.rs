@@ -18,6 +18,7 @@ use crate::base::theta::Theta;
 use crate::cost::BRIEF;
 use crate::data::{Block, Centre, Matrix, Pick, Reading, Scratch, Tile};
 use crate::model::{self, Effort, Output, Saved, predict};
+use crate::problem::loss::Link;
 use crate::table::{self, SavedSchema};
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
@@ -192,11 +193,11 @@ impl Model {
 pub fn predicted<'py>(
     py: Python<'py>,
     x: &Matrix,
-    theta: &Theta,
+    (theta, link): (&Theta, Link),
     output: u8,
     threads: Option<usize>,
 ) -> PyResult<Vector<'py>> {
-    let output = OUTPUTS[usize::from(output & 3)];
+    let output = OUTPUTS[usize::from(output & 3)].through(link);
     let len = x.rows().saturating_mul(output.width(theta.outputs()));
     if x.work() * (theta.outputs() as f64) < BRIEF {
         let mut out = vec![0.0; len];
@@ -223,7 +224,7 @@ impl Model {
         let (py, parts) = (x.py(), Parts::of(x));
         let Some(x) = matrix(x, &parts).transpose()? else { return Ok(None) };
         let Some(model) = self.model_for(py, &x)? else { return Ok(None) };
-        predicted(py, &x, model.theta(), output, threads).map(Some)
+        predicted(py, &x, (model.theta(), model.loss.link()), output, threads).map(Some)
     }
 
     /// `False`, with nothing learned, if the rows have to be converted first, or have other columns than the model.
@@ -312,6 +313,11 @@ impl Model {
     #[getter]
     fn online_loss(&self, py: Python) -> Option<f64> {
         self.lock(py).model.tally.online_loss()
+    }
+
+    #[getter]
+    fn variance_power(&self, py: Python) -> f64 {
+        if let Link::Log { power } = self.lock(py).model.loss.link() { power } else { 0.0 }
     }
 
     #[getter]

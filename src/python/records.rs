@@ -81,7 +81,8 @@ pub fn predict_record<'py>(
     let (schema, theta) = (model.schema()?, model.theta());
     let margin = |k| Some(schema.margin(&record, theta, k)).filter(|margin| margin.is_finite());
     if output == Output::Margins && theta.outputs() == 1 {
-        return Ok(margin(0).map(|margin| PyFloat::new(py, margin).into_any()));
+        let mean = margin(0).map(|margin| model.loss.link().mean(margin)).filter(|mean| mean.is_finite());
+        return Ok(mean.map(|mean| PyFloat::new(py, mean).into_any()));
     }
     let Some(margins) = (0..theta.outputs()).map(margin).collect::<Option<Vec<_>>>() else { return Ok(None) };
     // A row of zeros has its intercepts for margins.

@@ -25,7 +25,7 @@ pub fn predict_table<'py>(
     let schema = model.schema()?;
     let (encoded, gathered) = schema.gather(&table, gaps)?;
     let theta = gathered.theta(schema, model.theta());
-    predicted(py, &encoded.matrix()?, &theta, output, threads).map_err(|error| {
+    predicted(py, &encoded.matrix()?, (&theta, model.loss.link()), output, threads).map_err(|error| {
         let is_refusal = error.is_instance_of::<pyo3::exceptions::PyValueError>(py);
         is_refusal.then(|| schema.check(&table, gaps).err()).flatten().map_or(error, Into::into)
     })

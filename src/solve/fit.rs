@@ -25,47 +25,64 @@ pub fn fit<'a>(
     theta: Option<Theta>,
     observer: Option<Observer>,
 ) -> Result<Fitted<'a>> {
-    let &Settings { loss, fit_intercept, .. } = settings;
-    let needs_curvature = settings.fixed_rate.is_none() || settings.tol.is_some();
-    let needs_survey = needs_curvature || settings.l2.is_none();
-    // A fixed rate runs the rule on every column, and keeps a start that the rows say nothing of.
-    let request = MeasureShape {
-        with_sample: needs_survey,
-        with_used_columns: settings.fixed_rate.is_none() && settings.allows_zeros(),
-    };
-    let mut data = Dataset::new(source, team, &request)?;
-    let (outputs, columns) = (loss.outputs(), data.shape.columns);
-    let declared = data.selection.as_ref().map_or(columns, |selection| selection.declared);
-    check_model_size(outputs, declared, 2.0)?;
-    check_model_size(outputs, columns, if needs_survey { 40.0 } else { 8.0 })?;
-    if theta.as_ref().is_some_and(|theta| (theta.outputs(), theta.columns()) != (outputs, declared)) {
+    let mut data = open(source, team, settings)?;
+    let declared = data.selection.as_ref().map_or(data.shape.columns, |selection| selection.declared);
+    if theta.as_ref().is_some_and(|theta| (theta.outputs(), theta.columns()) != (settings.loss.outputs(), declared)) {
         return Err(Error::Invalid("coef_init does not have one value for each coefficient".into()));
     }
     let theta = theta.map(|theta| data.selection.as_ref().map(|selection| selection.narrow(&theta)).unwrap_or(theta));
 
     let mut start = Start { theta, survey: None };
-    if needs_survey {
-        data = if fit_intercept { data.centred(loss.is_of_residual()) } else { data };
-        let strategy = needs_curvature.then(|| Strategy::new(&data, settings)).transpose()?;
-        let curvature = &strategy.as_ref().map_or_else(Plan::diagonal, |strategy| strategy.first.clone()).curvature;
-        // The sizes of the cells can spare a classifier the pass that confirms its verdict.
-        let count_nonzeros = settings.l2.is_none()
-            || stream_needs_counts(&data)
-            || loss.is_of_classes()
-            || !cost::is_narrow(outputs, columns);
+    if needs_survey(settings) {
+        let strategy = needs_curvature(settings).then(|| Strategy::new(&data, settings)).transpose()?;
+        let plan = strategy.as_ref().map_or_else(Plan::diagonal, |strategy| strategy.first.clone());
+        let survey = survey_for(&data, settings, &plan);
         let point;
-        (data, point) = data.surveyed(&Survey { loss: loss.for_survey(), curvature, fit_intercept, count_nonzeros })?;
+        (data, point) = data.surveyed(&survey)?;
         data = if settings.l2.is_none() { data.tamed()? } else { data };
         start.survey = strategy.map(|strategy| (strategy, point));
     }
-    let problem = settings.problem(
-        columns,
-        data.selection.as_ref(),
-        &data.nonzeros,
-        [data.shape.weight, data.shape.squared_weight],
-    );
+    let problem = problem_on(&data, settings);
     let solution = solve(Objective::new(&data, problem.clone()), settings, start, observer)?;
     Ok(Fitted { data, problem: Problem { loss: solution.carryover.loss, ..problem }, solution })
+}
+
+fn needs_curvature(settings: &Settings) -> bool {
+    settings.fixed_rate.is_none() || settings.tol.is_some()
+}
+
+fn needs_survey(settings: &Settings) -> bool {
+    needs_curvature(settings) || settings.l2.is_none()
+}
+
+/// The rows with their shape measured, their targets checked and their origin chosen.
+pub fn open<'a>(source: Source<'a>, team: &'a Team<'a>, settings: &Settings) -> Result<Dataset<'a>> {
+    let (loss, is_surveyed) = (settings.loss, needs_survey(settings));
+    // A fixed rate runs the rule on every column, and keeps a start that the rows say nothing of.
+    let with_used_columns = settings.fixed_rate.is_none() && settings.allows_zeros();
+    let request = MeasureShape { with_sample: is_surveyed, with_used_columns, loss: Some(loss) };
+    let data = Dataset::new(source, team, &request)?;
+    let declared = data.selection.as_ref().map_or(data.shape.columns, |selection| selection.declared);
+    check_model_size(loss.outputs(), declared, 2.0)?;
+    check_model_size(loss.outputs(), data.shape.columns, if is_surveyed { 40.0 } else { 8.0 })?;
+    Ok(if is_surveyed && settings.fit_intercept { data.centred(loss.is_of_residual()) } else { data })
+}
+
+/// What the first pass is to measure.
+pub fn survey_for<'p>(data: &Dataset, settings: &Settings, plan: &'p Plan) -> Survey<'p> {
+    let &Settings { loss, fit_intercept, .. } = settings;
+    // The sizes of the cells can spare a loss with an exponential the pass that confirms its verdict.
+    let count_nonzeros = settings.l2.is_none()
+        || stream_needs_counts(data)
+        || !loss.is_of_residual()
+        || !cost::is_narrow(loss.outputs(), data.shape.columns);
+    Survey { loss, curvature: &plan.curvature, fit_intercept, count_nonzeros }
+}
+
+/// What to minimise, once the rows are surveyed.
+pub fn problem_on(data: &Dataset, settings: &Settings) -> Problem {
+    let Dataset { shape, selection, nonzeros, .. } = data;
+    settings.problem(shape.columns, selection.as_ref(), nonzeros, [shape.weight, shape.squared_weight])
 }
 
 /// A stream's prior is scaled by each column's non-zeros. Without zeros the variance tells the same, and with many rows

@@ -13,6 +13,7 @@ use crate::gap::{Evidence, Gap, Verdict};
 use crate::hessian::{Hessian, Plan, Strategy};
 use crate::objective::Objective;
 use crate::pass::CountMisled;
+use crate::problem::loss::Link;
 
 /// From this gap on, the gradient along a direction that is left out is its own, and not a trace of the others.
 const NEAR: f64 = 1e-8;
@@ -49,20 +50,20 @@ impl Judge {
 
     /// The gap by the curvature at hand, which is no verdict.
     pub fn estimate(&self, objective: &Objective, hessian: &Hessian, point: &Point) -> f64 {
-        hessian.evidence(objective, point).gap(self.tol).bound
+        evidence_at(objective, hessian, point).gap(self.tol).bound
     }
 
     /// The gap of `point`, which is measured anew if the verdict would rest on old curvature or on too rough a kind. Also
     /// returns whether the kind has changed.
     pub fn gap(&mut self, objective: &Objective, hessian: &mut Hessian, point: &mut Point) -> Result<(f64, bool)> {
-        let (detail, mut evidence) = (hessian.detail(), hessian.evidence(objective, point));
+        let (detail, mut evidence) = (hessian.detail(), evidence_at(objective, hessian, point));
         let gap = evidence.gap(self.tol);
         if let Some(upgrade) = self.upgrade.take_if(|upgrade| upgrade.is_due(evidence.newton_gain, gap, self.tol)) {
             *point = hessian.measure_by(upgrade.plan, objective, point.theta.clone())?;
-            evidence = hessian.evidence(objective, point);
+            evidence = evidence_at(objective, hessian, point);
         } else if gap.verdict != Verdict::Short && !hessian.is_fresh(objective) {
             *point = hessian.measure_at(objective, point.theta.clone())?;
-            evidence = hessian.evidence(objective, point);
+            evidence = evidence_at(objective, hessian, point);
         }
         let (gap, shape) = (evidence.gap(self.tol), &objective.data.shape);
         let freedom = (shape.weight / shape.squared_weight * shape.weight - shape.columns as f64).max(1.0);
@@ -86,7 +87,7 @@ impl Judge {
         /// Each round finds the wild rows that those of the last one hid.
         const MOST_ROUNDS: usize = 12;
         let (data, steady_move) = (objective.data, objective.problem.loss.describe().steady_move);
-        let (mut evidence, mut lower, mut last) = (hessian.evidence(objective, point), objective.clone(), None);
+        let (mut evidence, mut lower, mut last) = (evidence_at(objective, hessian, point), objective.clone(), None);
         if evidence.is_exact_fit(self.tol) {
             return Ok((evidence.gap(self.tol).bound, None));
         }
@@ -99,7 +100,7 @@ impl Judge {
                 return self.confirm_coupling(&lower, hessian, at, evidence, epochs);
             }
             let (hessian, at) = hessian.of_another(&next, point.theta.clone())?;
-            evidence = hessian.evidence(&next, &at);
+            evidence = evidence_at(&next, &hessian, &at);
             (evidence.value, evidence.plain_gain) =
                 (point.value, evidence.plain_gain + (point.value - at.value).max(0.0));
             let gap = evidence.gap(self.tol).bound;
@@ -137,6 +138,17 @@ impl Judge {
         let gap = gap.max(Evidence { newton_gain, slack: SLACK, ..evidence }.gap(self.tol).bound);
         Ok((gap, (gap > self.tol).then(|| Objection::Coupled { step, gradient: point.gradient.clone() })))
     }
+}
+
+/// Under a log link an exact fit is met only to the rounding in a margin, however small its residuals.
+fn evidence_at(objective: &Objective, hessian: &Hessian, point: &Point) -> Evidence {
+    let mut evidence = hessian.evidence(objective, point);
+    if objective.problem.loss.link() != Link::Identity {
+        let parts = point.theta.coef(0).iter().zip(&objective.data.variance);
+        let size = 1.0 + point.theta.intercept(0).abs() + parts.map(|(w, v)| w.abs() * v.sqrt()).sum::<f64>();
+        evidence.rounding = hessian.part(0).mass * (f64::EPSILON * size).powi(2);
+    }
+    evidence
 }
 
 impl Upgrade {

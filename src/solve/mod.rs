@@ -9,7 +9,7 @@ mod judge;
 mod prox;
 pub mod textbook;
 
-pub use fit::{Fitted, fit};
+pub use fit::{Fitted, fit, open, problem_on, survey_for};
 
 use crate::base::error::{Error, Result};
 use crate::base::theta::Theta;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::simd;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Triangle {
     size: usize,
     values: Vec<f64>,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CurvatureKind, Description, LossFunction, Parameters, Term, Terms};
+use super::{CurvatureKind, Description, LossFunction, Parameters, TANGENT_TRACE, Term, Terms};
 
 /// 1.345 gives 95% of the efficiency of least squares on normal errors, whose median size is 0.6745 deviations.
 pub const DELTA_PER_MEDIAN: f64 = 1.345 / 0.674_489_750_196_081_7;
@@ -48,15 +48,12 @@ impl LossFunction for Huber {
 
     /// A row outside `delta`, or on its way there, gets its tangent.
     fn straighten(self, targets: &[f64], margins: &mut [f64], moves: &[f64], terms: &mut Terms, misled: &mut [bool]) {
-        /// What a tangent keeps of its curvature. Along a straight stretch where slopes fail to cancel by a share `s`, the
-        /// gain is `s` of the rows' loss, and this predicts more unless `s` is under 2e-9.
-        const TRACE: f64 = 1e-8;
         /// The next step will differ a little, and should find no more such rows.
         const SAFETY: f64 = 4.0;
         for (i, (&target, &margin)) in targets.iter().zip(&*margins).enumerate() {
             let (size, curvature) = ((margin - target).abs(), self.at(target, margin).curvature);
             if size + SAFETY * moves[i].abs() > self.delta && terms.curvatures[i] == curvature {
-                terms.curvatures[i] *= TRACE;
+                terms.curvatures[i] *= TANGENT_TRACE;
                 misled[i] = size.max((margin - target + moves[i]).abs()) > self.delta;
             }
         }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Description, LossFunction, Parameters, Term, Terms};
-use crate::base::simd::{exp_of_negative, ln_1p_of_fraction};
+use crate::base::simd::{exp, ln_1p_of_fraction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Logistic;
@@ -37,7 +37,7 @@ impl LossFunction for Logistic {
     #[inline(always)]
     fn at(self, target: f64, margin: f64) -> Term {
         let sign = 1.0 - 2.0 * target;
-        let (wrongness, odds) = (sign * margin, exp_of_negative(-margin.abs()));
+        let (wrongness, odds) = (sign * margin, exp(-margin.abs()));
         let likelier = 1.0 / (1.0 + odds);
         let wrong = if wrongness > 0.0 { likelier } else { odds * likelier };
         Term {

@@ -3,12 +3,16 @@
 //! Each is a file with a [`LossFunction`], and one entry in `register!`. The rest of the crate asks for its
 //! [`Description`], and never which loss it is.
 
+mod gamma;
 mod huber;
+mod log_link;
 mod logistic;
+mod poisson;
 mod softmax;
 mod squared;
 #[cfg(test)]
 pub mod tests;
+mod tweedie;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +21,10 @@ pub use softmax::probabilities;
 
 use crate::base::error::{Error, Result};
 use crate::base::simd::dispatch;
+
+/// What a tangent keeps of its curvature. Along a straight stretch where slopes fail to cancel by a share `s`, the gain is
+/// `s` of the rows' loss, and this predicts more unless `s` is under 2e-9.
+const TANGENT_TRACE: f64 = 1e-8;
 
 /// Looks up a loss's parameter by the name that Python and the model file give it.
 pub type Parameters<'a> = &'a dyn Fn(&str) -> Option<f64>;
@@ -76,6 +84,7 @@ pub struct Description {
     /// How many margins a row has.
     pub outputs: usize,
     pub targets: Targets,
+    pub link: Link,
     pub curvature: CurvatureKind,
     /// How many times the gain that its curvature predicts can be too low, while no margin moves further than `steady_move`.
     pub slack: f64,
@@ -88,11 +97,56 @@ pub struct Description {
     pub scale: Option<f64>,
 }
 
+/// The domain of `y`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Targets {
     Numbers,
+    NotNegative,
+    Positive,
     /// Whole numbers from 0.
     Classes,
+}
+
+impl Targets {
+    /// NaN is not excluded: it has an error of its own.
+    #[inline(always)]
+    pub fn exclude(self, target: f64) -> bool {
+        match self {
+            Self::Numbers | Self::Classes => false,
+            Self::NotNegative => target < 0.0,
+            Self::Positive => target <= 0.0,
+        }
+    }
+}
+
+/// How a margin stands to what a regressor predicts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Link {
+    Identity,
+    /// The mean is `e^h`, and the variance is in proportion to its `power`.
+    Log {
+        power: f64,
+    },
+}
+
+impl Link {
+    /// The margin that predicts `mean`. For the mean target, that is the best model with only an intercept.
+    pub fn margin(self, mean: f64) -> f64 {
+        if self == Self::Identity { mean } else { mean.ln() }
+    }
+
+    #[inline(always)]
+    pub fn mean(self, margin: f64) -> f64 {
+        if self == Self::Identity { margin } else { margin.exp() }
+    }
+
+    /// The curvature that a row with this mean has on average, under the link's own deviance.
+    pub fn expected_curvature(self, mean: f64) -> f64 {
+        match self {
+            Self::Identity => 1.0,
+            Self::Log { power } => mean.powf(2.0 - power),
+        }
+    }
 }
 
 /// How [`Term::curvature`] stands to the second derivative.
@@ -111,6 +165,7 @@ impl Description {
     const OF_CLASSES: Self = Self {
         outputs: 1,
         targets: Targets::Classes,
+        link: Link::Identity,
         curvature: CurvatureKind::Exact,
         // Over such a move, the curvature of a class falls by no more than `e^0.5`.
         slack: 2.0,
@@ -182,7 +237,15 @@ macro_rules! register {
         }
     };
 }
-register!(squared::HalfSquared, huber::Huber, logistic::Logistic, softmax::Softmax);
+register!(
+    squared::HalfSquared,
+    huber::Huber,
+    logistic::Logistic,
+    softmax::Softmax,
+    poisson::HalfPoisson,
+    gamma::HalfGamma,
+    tweedie::HalfTweedie
+);
 
 impl Loss {
     pub const SQUARED: Self = Self::HalfSquared(squared::HalfSquared);
@@ -218,13 +281,28 @@ impl Loss {
         self.describe().targets == Targets::Classes
     }
 
+    pub fn link(self) -> Link {
+        self.describe().link
+    }
+
+    /// Refuses the first target outside the domain, among the rows that have weight.
+    pub fn check_targets(self, y: &[f64], weights: Option<&[f64]>) -> Result<()> {
+        let targets = self.describe().targets;
+        if self.link() == Link::Identity || !y.iter().fold(false, |any, &target| any | targets.exclude(target)) {
+            return Ok(());
+        }
+        let domain = if targets == Targets::Positive { "above 0" } else { "of 0 or more" };
+        let row = (0..y.len()).find(|&row| targets.exclude(y[row]) && weights.is_none_or(|weights| weights[row] > 0.0));
+        row.map_or(Ok(()), |row| Err(Error::BadTarget { row, value: y[row], loss: self.name(), domain }))
+    }
+
     pub fn scale(self) -> Option<f64> {
         self.describe().scale
     }
 
     /// A loss that stands in for this one in the first pass, where every row must have the same curvature at zero.
     pub fn for_survey(self) -> Self {
-        if self.is_of_residual() { Self::SQUARED } else { self }
+        if self.is_of_classes() { self } else { Self::SQUARED }
     }
 
     pub fn lacks_scale(self) -> bool {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::logistic::{Logistic, visible};
 use super::{CurvatureKind, Description, LossFunction, Parameters, Term, Terms};
-use crate::base::simd::exp_of_negative;
+use crate::base::simd::exp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Softmax {
@@ -101,7 +101,7 @@ fn exponentiate(margins: &[f64], rows: usize, out: &mut Terms) {
     for (margins, powers) in margins.chunks_exact(rows).zip(out.slopes.chunks_exact_mut(rows)) {
         for i in 0..rows {
             let is_top = margins[i] == tops[i];
-            powers[i] = if is_top { 1.0 } else { exp_of_negative(margins[i] - tops[i]) };
+            powers[i] = if is_top { 1.0 } else { exp(margins[i] - tops[i]) };
             others[i] += if is_top { 0.0 } else { powers[i] };
             ties[i] += if is_top { 1.0 } else { 0.0 };
         }

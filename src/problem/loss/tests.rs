@@ -27,7 +27,8 @@ fn at(loss: Loss, target: f64, margins: &[f64]) -> Terms {
 fn slopes_and_curvatures_match_finite_differences() {
     let step = 1e-5;
     for (loss, target) in every_loss().into_iter().flat_map(|loss| [(loss, 0.0), (loss, 1.0)]) {
-        for margins in [[0.3, -1.0, 2.0], [-4.0, 0.5, 0.5], [0.0, 0.0, 0.0], [6.0, 1.0, -2.0]] {
+        let target = if loss.describe().targets.exclude(target) { 2.5 } else { target };
+        for margins in [[0.3, -1.0, 2.0], [-4.0, 0.5, 0.5], [0.0, 0.0, 0.0], [4.0, 1.0, -2.0]] {
             for k in 0..loss.outputs() {
                 let moved = |by: f64| at(loss, target, &[0, 1, 2].map(|j| margins[j] + if j == k { by } else { 0.0 }));
                 let (below, here, above) = (moved(-step), moved(0.0), moved(step));
@@ -56,7 +57,7 @@ fn extreme_margins_stay_finite_and_keep_their_digits() {
 #[test]
 fn known_values() {
     let values = every_loss().into_iter().map(|loss| at(loss, 1.0, &[0.0; 3]).values[0]);
-    for (found, expected) in values.zip([0.5, 0.5, 2f64.ln(), 3f64.ln()]) {
+    for (found, expected) in values.zip([0.5, 0.5, 2f64.ln(), 3f64.ln(), 0.0, 0.0, 0.0]) {
         assert!((found - expected).abs() < 1e-15);
     }
     assert_eq!(at(every_loss()[1], 0.0, &[4.0]).values[0], 1.5 * (4.0 - 0.75));

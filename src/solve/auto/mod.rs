@@ -7,13 +7,13 @@ mod coordinates;
 mod huber_scale;
 pub(super) mod lbfgs;
 mod line_search;
+mod start;
 mod stepper;
 mod svrg;
 
 use super::judge::{Judge, Objection};
 use super::{Carryover, Descent, Epoch, Progress, Record, Start, prox};
 use crate::base::error::Result;
-use crate::base::simd;
 use crate::base::theta::Theta;
 use crate::cost;
 use crate::dataset::Point;
@@ -23,6 +23,7 @@ use crate::pass::Detail;
 use crate::problem::loss::CurvatureKind;
 use crate::settings::{Method, Settings};
 use huber_scale::HuberScale;
+use start::confined;
 use stepper::{Stepper, without_common_shift};
 
 /// Epochs with neither a lower objective nor a lower gap, after which only rounding is left to fight.
@@ -58,9 +59,9 @@ impl<'a> Auto<'a> {
         let (mut hessian, judge) =
             (Hessian::new(&objective, &strategy, &mut point)?, Judge::new(&strategy, settings.tol));
         let (loss, mut huber_scale) = (objective.problem.loss, None);
-        if start.theta.is_some() || loss != loss.for_survey() {
+        if start.theta.is_some() || loss != loss.for_survey() || objective.problem.penalty.has_bounds() {
             let confine = |theta| confined(&objective, &hessian, &objective.data.origin.to_centred(&theta));
-            let theta = start.theta.map_or_else(|| objective.zero(), confine);
+            let theta = start.theta.map_or_else(|| start::cold(&objective), |theta| Ok(confine(theta)))?;
             if loss.lacks_scale() {
                 let (scale, delta) = HuberScale::start(objective.data, &theta)?;
                 (huber_scale, objective) = (Some(scale), objective.with_loss(loss.with_scale(delta)));
@@ -265,19 +266,4 @@ impl Descent for Auto<'_> {
     fn finish(self: Box<Self>) -> Carryover {
         Carryover { loss: self.objective.problem.loss, local: Some((self.hessian, self.point)), updates: 0 }
     }
-}
-
-/// `given`, without the parts that the data say nothing about: no step would remove them from the answer.
-fn confined(objective: &Objective, hessian: &Hessian, given: &Theta) -> Theta {
-    let mut theta = given.clone();
-    for k in 0..theta.outputs() {
-        let part = hessian.part(k);
-        theta.coef_mut(k).iter_mut().zip(&part.scale).filter(|(_, scale)| **scale == 0.0).for_each(|(w, _)| *w = 0.0);
-        if let Some(basis) = part.basis.as_ref().filter(|_| !objective.problem.penalty.has_l1()) {
-            basis.confine(&mut theta, k);
-        }
-        part.by_levels.iter().for_each(|by_levels| by_levels.confine(theta.coef_mut(k)));
-        *theta.intercept_mut(k) += simd::dot(&part.mean, given.coef(k)) - simd::dot(&part.mean, theta.coef(k));
-    }
-    if objective.problem.penalty.has_l1() { theta } else { without_common_shift(objective, theta) }
 }

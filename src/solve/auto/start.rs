@@ -1,0 +1,51 @@
+//! Where `"auto"` begins.
+
+use super::stepper::without_common_shift;
+use crate::base::error::Result;
+use crate::base::simd;
+use crate::base::theta::Theta;
+use crate::hessian::Hessian;
+use crate::objective::Objective;
+use crate::pass::BestLevel;
+use crate::problem::loss::Link;
+
+/// Zero, but for the coefficients that are held, and under a log link for the best intercept.
+pub fn cold(objective: &Objective) -> Result<Theta> {
+    let (mut theta, link) = (objective.zero(), objective.problem.loss.link());
+    hold(objective, &mut theta);
+    if let (Link::Log { power }, true) = (link, objective.problem.fit_intercept) {
+        *theta.intercept_mut(0) = if theta == objective.zero() {
+            link.margin(objective.data.shape.mean_target())
+        } else {
+            objective.data.run(&BestLevel { trial: objective.trial(theta.clone()), power })?.shift()
+        };
+    }
+    Ok(theta)
+}
+
+/// `given`, without the parts that the data say nothing about: no step would remove them from the answer.
+pub fn confined(objective: &Objective, hessian: &Hessian, given: &Theta) -> Theta {
+    let mut theta = given.clone();
+    for k in 0..theta.outputs() {
+        let part = hessian.part(k);
+        theta.coef_mut(k).iter_mut().zip(&part.scale).filter(|(_, scale)| **scale == 0.0).for_each(|(w, _)| *w = 0.0);
+        if let Some(basis) = part.basis.as_ref().filter(|_| !objective.problem.penalty.has_l1()) {
+            basis.confine(&mut theta, k);
+        }
+        part.by_levels.iter().for_each(|by_levels| by_levels.confine(theta.coef_mut(k)));
+    }
+    hold(objective, &mut theta);
+    for k in 0..theta.outputs() {
+        let mean = &hessian.part(k).mean;
+        *theta.intercept_mut(k) += simd::dot(mean, given.coef(k)) - simd::dot(mean, theta.coef(k));
+    }
+    if objective.problem.penalty.has_l1() { theta } else { without_common_shift(objective, theta) }
+}
+
+/// The preconditioner takes a held column for a constant one, so no step moves its coefficient from here.
+fn hold(objective: &Objective, theta: &mut Theta) {
+    let penalty = &objective.problem.penalty;
+    for k in (0..theta.outputs()).filter(|_| penalty.has_bounds()) {
+        theta.coef_mut(k).iter_mut().enumerate().for_each(|(j, w)| *w = penalty.held(j).unwrap_or(*w));
+    }
+}
