@@ -14,7 +14,7 @@ use crate::problem::loss::{Link, Loss};
 use crate::problem::scale::{Nonzeros, Trim};
 
 /// Squares of numbers outside this range leave too little of `f64` to work in.
-const WORKABLE: std::ops::Range<f64> = 1e-280..1e280;
+pub const WORKABLE: std::ops::Range<f64> = 1e-280..1e280;
 /// With a total weight outside this range, weighted sums of those squares would leave `f64`.
 const WORKABLE_WEIGHT: std::ops::Range<f64> = 1e-100..1e100;
 /// Under a log link a row's curvature can be its mean, which multiplies such squares.
@@ -279,7 +279,7 @@ impl<'a> Dataset<'a> {
 }
 
 /// The squared loss is a parabola in the intercept, so its best intercept takes no pass.
-fn move_to_mean_target(point: &mut Point, mean: &[f64]) {
+pub fn move_to_mean_target(point: &mut Point, mean: &[f64]) {
     let slope = std::mem::take(point.gradient.intercept_mut(0));
     *point.theta.intercept_mut(0) = -slope;
     point.value = (point.value - 0.5 * slope * slope).max(0.0);

@@ -44,6 +44,8 @@ pub struct Settings {
     pub prior: bool,
     pub is_balanced: bool,
     pub seed: u64,
+    /// Empty unless the columns of a 2-D `y` have penalties of their own.
+    pub by_target: Vec<Settings>,
     /// For tests: the [name](crate::hessian::Plan::name) of the preconditioner to start with, whatever it costs.
     pub preconditioner: Option<String>,
 }
@@ -67,6 +69,10 @@ impl Settings {
             penalty = penalty.with_offset(offset, columns);
         }
         Problem { loss: self.loss, penalty, fit_intercept: self.fit_intercept }
+    }
+
+    pub fn of_target(&self, target: usize) -> &Self {
+        self.by_target.get(target).unwrap_or(self)
     }
 
     pub fn has_l2(&self) -> bool {
@@ -106,6 +112,7 @@ impl Default for Settings {
             prior: true,
             is_balanced: false,
             seed: 0,
+            by_target: vec![],
             preconditioner: None,
         }
     }

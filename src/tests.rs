@@ -62,7 +62,7 @@ fn assert_all_agree(rows: usize, columns: usize, settings: &Settings, learn: imp
 
 fn assert_fits_agree(rows: usize, columns: usize, settings: &Settings) {
     assert_all_agree(rows, columns, settings, |block, team| {
-        Model::after(fit(Source::Memory(block), team, settings, None, None).unwrap(), settings)
+        Model::after(&fit(Source::Memory(block), team, settings, None, None).unwrap(), settings)
     });
 }
 
@@ -106,7 +106,7 @@ fn every_preconditioner_agrees() {
         let (rows, columns) = if name == "row space" { (20, 50) } else { (6000, 27) };
         let settings = Settings { tol: Some(1e-12), preconditioner: Some(name.into()), ..Settings::default() };
         assert_all_agree(rows, columns, &settings, |block, team| {
-            let model = Model::after(fit(Source::Memory(block), team, &settings, None, None).unwrap(), &settings);
+            let model = Model::after(&fit(Source::Memory(block), team, &settings, None, None).unwrap(), &settings);
             assert_eq!(model.report.preconditioner, Some(name));
             model
         });

@@ -161,7 +161,7 @@ def test_a_bad_x_is_refused(message):
 BAD_ARGUMENTS = {
     "y is None": {"y": None},
     "y contains text at row 1": {"y": [1, "b", 3]},
-    "y must be a 1d array": {"y": np.eye(3)},
+    "y must be a 1d array": {"y": np.ones((3, 1, 1))},
     "X has 0 rows": {"X": np.zeros((0, 3)), "y": []},
     "sample_weight contains a negative value .* row 1": {"sample_weight": [1, -1, 1]},
     "every sample_weight is zero": {"sample_weight": [0, 0, 0]},
@@ -212,8 +212,6 @@ def test_a_bad_parameter_is_named(name):
         ({"learning_rate": "invscaling"}, "learning_rate_decay"),
         ({"learning_rate": "constant"}, "learning_rate=0.01"),
         ({"learning_rate": "optimal"}, '"auto"'),
-        ({"method": "sgd", "l1": 0.1}, 'method="batch"'),
-        ({"method": "minibatch", "l1": 0.1}, "numeric learning_rate"),
         ({"loss": "huber", "learning_rate": 0.1}, "numeric huber_delta"),
     ],
 )

@@ -1,10 +1,11 @@
 """The attributes that end in an underscore, as views of the one `Fitted` object."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gdrs import _description, _frames, _matching, _rows
+from gdrs import _core, _description, _frames, _matching, _rows
 from gdrs._errors import NotFittedError, problem
 from gdrs._fitted import Fitted
 from gdrs._rows import Array, Floats
@@ -57,12 +58,17 @@ class FittedAttributes:
     @property
     def l1_(self) -> Floats:
         """The lasso penalty in use for each coefficient."""
-        return self._in_order(self._learned().model.l1)
+        return self._in_order(self._each_target(lambda model: model.l1))
 
     @property
     def l2_(self) -> Floats:
         """The ridge penalty in use for each coefficient."""
-        return self._in_order(self._learned().model.l2)
+        return self._in_order(self._each_target(lambda model: model.l2))
+
+    def _each_target(self, read: Callable[[_core.Model], Any]) -> Any:
+        """The model's value, or an array with one for each of several targets."""
+        model = self._learned().model
+        return read(model) if model.target_count == 1 else np.array(list(map(read, model.targets()[0])))
 
     def _in_order(self, by_column: Floats) -> Floats:
         order = None if (schema := self._learned().model.schema) is None else schema.order()

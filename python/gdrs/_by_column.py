@@ -24,11 +24,22 @@ class Columns:
         order = None if schema is None else schema.order()
         self.order = np.arange(count) if order is None else order.astype(np.intp)
 
-    def settings(self, plain: _core.Settings, params: Mapping[str, Any]) -> _core.Settings:
-        l1, l2 = (self._strengths(name, _column_params.strength(name, params[name])) for name in ("l1", "l2"))
-        bounds = self._bounds(_column_params.bounds(params["bounds"]))
-        offset = _column_params.offset(params["offset"])
-        return plain.by_column(l1, l2, bounds, None if offset is None else self._offset(offset))
+    def settings(self, plain: _core.Settings, params: Mapping[str, Any], targets: int) -> _core.Settings:
+        strengths = {name: _column_params.strength(name, params[name]) for name in ("l1", "l2")}
+        bounds, key = self._bounds(_column_params.bounds(params["bounds"])), _column_params.offset(params["offset"])
+        offset = None if key is None else self._offset(key)
+        by_target = {name: rows for name, rows in strengths.items() if isinstance(rows, np.ndarray) and rows.ndim == 2}
+        for name, rows in by_target.items():
+            if len(rows) != targets:
+                raise ValueError(
+                    f"{name} has {len(rows)} rows, but needs one for each column of y, which classes share"
+                )
+
+        def of_target(target: int) -> _core.Settings:
+            own = strengths | {name: rows[target] for name, rows in by_target.items()}
+            return plain.by_column(self._strengths("l1", own["l1"]), self._strengths("l2", own["l2"]), bounds, offset)
+
+        return of_target(0).by_target(list(map(of_target, range(targets)))) if by_target else of_target(0)
 
     def _strengths(self, name: str, given: Any) -> Floats | None:
         if isinstance(given, dict):

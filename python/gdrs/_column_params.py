@@ -16,16 +16,20 @@ End = float | Floats
 
 
 def strength(name: str, value: Any) -> str | float | Floats | dict[Key, float]:
-    """`l1` or `l2`."""
+    """`l1` or `l2`. An array may have a row for each target."""
     words = ("auto",) if name == "l2" else ()
     if isinstance(value, str) and value in words:
         return value
     if _has_names(value):
         return {_key(name, key): number(f"{name}[{key!r}]", each) for key, each in value.items()}
     if _is_list(value):
-        array = _flat(name, value)
-        for place in np.flatnonzero(~(np.isfinite(array) & (array >= 0)))[:1]:
-            number(f"{name}[{place}]", array[place].item())
+        array = (
+            np.array([_flat(name, row) for row in value])
+            if np.ndim(value) == 2 and len(value) > 1
+            else _flat(name, value)
+        )
+        for place in np.argwhere(~(np.isfinite(array) & (array >= 0)))[:1]:
+            number(f"{name}{place.tolist()}", array[tuple(place)].item())
         return array
     return number(name, value, other=", ".join([*(f'"{word}"' for word in words), "an array, a dict"]))
 
@@ -82,9 +86,7 @@ def _flat(name: str, value: Any) -> Floats:
         raise TypeError(f"{name} must hold numbers, not {value!r:.200}")
     # A classifier of two classes has one row of coefficients.
     if array.ndim != 1 and array.shape[:-1] != (1,):
-        raise ValueError(
-            f"{name} needs one value for each column, which all classes share, but its shape is {array.shape}"
-        )
+        raise ValueError(f"{name} needs one value for each column, but its shape is {array.shape}")
     return array.astype(np.float64).ravel()
 
 

@@ -35,6 +35,12 @@ def _no_rows(X: Any) -> Any:
     return X._meta if is_frame(X) else np.zeros((0, X.shape[1]))
 
 
+def _target_count(y: Any) -> int:
+    if not is_lazy(y):
+        y = _rows.plain(y, "y")
+    return 1 if y.ndim != 2 else len(y.columns) if is_frame(y) else int(y.shape[1])
+
+
 class OnWorkers:
     def __init__(self, X: Any, y: Any, sample_weight: Any, checked: Checked, options: Options) -> None:
         import dask
@@ -49,6 +55,7 @@ class OnWorkers:
         X = _whole_rows(X)
         self.columns: int | None = len(X.columns) if is_frame(X) else X.shape[1]
         self.schema = _schema.of_matrix(X) if is_frame(X) else None
+        self.targets = _target_count(y)
         self.known_summaries: list[Summary] | None = None
         self.xs, self.ys, self.weights, self.first_rows = _partitions.cut_alike(X, y, sample_weight)
         if any(is_frame(values) or _rows.is_pandas(values) for values in (X, y, sample_weight)):
@@ -168,7 +175,7 @@ def _encode(y: Any, weights: Any, first_row: int, encoding: _Opaque, later: int)
 def _answer(request: _Opaque, x: Any, encoded: tuple[Floats, Floats | None], first_row: int) -> bytes:
     targets, weights = encoded
     with _numbered_from(first_row):
-        rows = _schema.by_position(x), _rows.floats(targets, "y"), _rows.weights(weights, len(targets))
+        rows = _schema.by_position(x), _rows.target_floats(targets), _rows.weights(weights, len(targets))
     # One thread, because Dask runs a task on each core already.
     return _core.answer(request.value, rows, first_row, 1)
 
@@ -212,4 +219,4 @@ class _Predictor:
 
         if values.ndim == 1:
             return pd.Series(values, index, name="prediction")
-        return pd.DataFrame(values, index, self.estimator.classes_)
+        return pd.DataFrame(values, index, getattr(self.estimator, "classes_", None))

@@ -113,9 +113,9 @@ class Estimator(SklearnProtocol, FittedAttributes):
         options = _USUAL if is_usual else Options.of(self.categorical, self.missing, _params.threads(self.n_jobs))
         return options._replace(markers=fitted.markers) if fitted and fitted.markers else options
 
-    def _start_blank(self, columns: int, classes: Array | None) -> None:
+    def _start_blank(self, columns: int, classes: Array | None, targets: int = 1) -> None:
         checked = self._checked()
-        model = _core.Model(columns, _settings(checked, None if classes is None else len(classes)))
+        model = _blank(columns, _settings(checked, None if classes is None else len(classes)), targets)
         self._fitted = Fitted(model, checked.fit_intercept, classes=classes)
 
     def _encoding(self, source: Source, half_life: float | None) -> tuple[Encoding, Array | None, Floats | None]:
@@ -131,28 +131,39 @@ class Estimator(SklearnProtocol, FittedAttributes):
         intercept_init: Any = None,
     ) -> Self:
         _params.check_for_fit(checked)
-        observer = _progress.observer(callback, bool(self.verbose), self._shaped)
         encoding, classes, class_totals = self._encoding(source, checked.half_life)
         class_count = None if classes is None else len(classes)
-        start, settings = None, _settings(checked, class_count)
+        starts, settings = None, _settings(checked, class_count)
         if checked.is_by_column:
             if source.columns is None:
                 source.summaries(with_classes=False)
-            settings = Columns(source.schema, source.columns or 0, may_grow=False).settings(
-                settings, self._own_params()
-            )
+            columns = Columns(source.schema, source.columns or 0, may_grow=False)
+            settings = columns.settings(settings, self._own_params(), source.targets)
         if source.columns and not (coef_init is None and intercept_init is None):
             coef_init = _matching.in_order_of(source.schema, coef_init)
-            start = _start(coef_init, intercept_init, source.columns, class_count, checked.fit_intercept)
-        try:
-            model, ending = source.fit(encoding, settings, start, observer)
-        except ValueError as error:
-            _schema.name_the_column(error, source.schema)
-            raise
+            starts = _starts(coef_init, intercept_init, source, class_count, checked.fit_intercept)
+
+        def fit_target(target: int) -> tuple[_core.Model, list[_core.Model | None]]:
+            observer, own = _progress.observer(callback, bool(self.verbose), self._shaped), settings.of_target(target)
+            may_share = target == 0 and observer is None and own is None
+            own_encoding = encoding if may_share else encoding._replace(target=target)
+            try:
+                model, ending, others = source.fit(own_encoding, own or settings, starts and starts[target], observer)
+            except ValueError as error:
+                _schema.name_the_column(error, source.schema)
+                error.args = (_about(source, target) + str(error), *error.args[1:])
+                raise
+            if ending not in ("converged", "requested") and (verdict := model.verdict):
+                shortfall = _progress.shortfall(checked, ending, len(model.loss_curve), verdict[0])
+                warn(ConvergenceWarning, _about(source, target) + shortfall)
+            return model, others
+
+        model, shared = fit_target(0)
+        if source.targets > 1:
+            others = enumerate(shared or [None] * (source.targets - 1), 1)
+            model = _core.Model.of_targets([model, *(own or fit_target(target)[0] for target, own in others)])
         if source.schema is not None:
             model.set_schema(source.schema)
-        if ending not in ("converged", "requested") and (verdict := model.verdict):
-            warn(ConvergenceWarning, _progress.shortfall(checked, ending, len(model.loss_curve), verdict[0]))
         if class_totals is not None:
             model.set_class_totals(class_totals.tolist())
         self._fitted = Fitted(model, checked.fit_intercept, classes)
@@ -195,7 +206,9 @@ class Estimator(SklearnProtocol, FittedAttributes):
                 grown = schema.grown(survey)
                 del schema  # While it is held, the update would have to copy it.
                 if grown.width != stream.columns:
-                    settings = Columns(grown, grown.width, may_grow=True).settings(settings, self._own_params())
+                    settings = Columns(grown, grown.width, may_grow=True).settings(
+                        settings, self._own_params(), model.target_count
+                    )
             _core.learn_table(model, rows, survey, options.learns_gaps, settings)
             return True
         try:
@@ -209,13 +222,11 @@ class Estimator(SklearnProtocol, FittedAttributes):
         stream = self._stream(None, None if encoding.classes is None else len(encoding.classes))
         settings, options = stream.settings, self._options()
         block = Block.read(X, y, sample_weight, read_x=lambda X: _schema.first(X, options))
-        if isinstance(block.x, Table):
-            model = _core.Model(0, settings)
-            model.set_schema(_schema.blank(block.x.origin))
-        else:
-            model = _core.Model(block.x.shape[1], settings)
-            if (schema := _schema.of_matrix(X)) is not None:
-                model.set_schema(schema)
+        columns = 0 if isinstance(block.x, Table) else block.x.shape[1]
+        model = _blank(columns, settings, block.targets if encoding.classes is None else 1)
+        schema = _schema.blank(block.x.origin) if isinstance(block.x, Table) else _schema.of_matrix(X)
+        if schema is not None:
+            model.set_schema(schema)
         first = Fitted(model, bool(self.fit_intercept), encoding.classes)
         self._learn_block(model, block, encoding, self._current_stream(first) if model.columns else stream, options)
         return model.rows_seen == 0 or vars(self).setdefault("_fitted", first) is first
@@ -244,7 +255,8 @@ class Estimator(SklearnProtocol, FittedAttributes):
         _schema.check_categorical(fitted.model.schema if fitted else None, options)
         settings, columns = _settings(checked, class_count), 0 if checked.is_by_column else None
         if checked.is_by_column and fitted and (columns := fitted.model.columns):
-            settings = Columns(fitted.model.schema, columns, may_grow=True).settings(settings, self._own_params())
+            layout = Columns(fitted.model.schema, columns, may_grow=True)
+            settings = layout.settings(settings, self._own_params(), fitted.model.target_count)
         return Stream(params, settings, (options.learns_gaps, options.markers, options.keys), columns)
 
     def _later(self, fitted: Fitted, X: Any, options: Options, *, learning: bool) -> Matrix | Table:
@@ -290,6 +302,8 @@ class Estimator(SklearnProtocol, FittedAttributes):
     def _for_scoring(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Floats]:
         """The predictions, the targets, and weights that add up to one."""
         predicted, y, weights = scored_rows(X, self.predict(X), y, sample_weight)
+        if y.shape != predicted.shape:
+            raise ValueError(f"y must have the shape of the predictions, {predicted.shape}, not {y.shape}")
         weights = np.ones(len(y)) if weights is None else _rows.finite(weights, "sample_weight", signed=False)
         if not weights.any():
             raise ValueError("there are no rows to score: X is empty, or every sample_weight is zero")
@@ -311,10 +325,20 @@ def parameter_reader(cls: type[Estimator]) -> "operator.attrgetter[tuple[Any, ..
     return operator.attrgetter(*(field.name for field in dataclasses.fields(cls)))
 
 
-def _start(
-    coef_init: Any, intercept_init: Any, columns: int, classes: int | None, fit_intercept: bool
-) -> tuple[Floats, list[float]]:
-    outputs = classes if classes and classes > 2 else 1
+def _blank(columns: int, settings: _core.Settings, targets: int) -> _core.Model:
+    model = _core.Model(columns, settings)
+    return model if targets == 1 else _core.Model.of_targets([model] * targets)
+
+
+def _about(source: Source, target: int) -> str:
+    return f"for column {target} of y: " if source.targets > 1 else ""
+
+
+def _starts(
+    coef_init: Any, intercept_init: Any, source: Source, classes: int | None, fit_intercept: bool
+) -> list[tuple[Floats, list[float]]]:
+    """One for each target."""
+    outputs, columns = classes if classes and classes > 2 else source.targets, source.columns or 0
     coef = (
         np.zeros(outputs * columns)
         if coef_init is None
@@ -325,4 +349,5 @@ def _start(
     )
     if intercepts.any() and not fit_intercept:
         raise ValueError("intercept_init needs fit_intercept=True")
-    return coef, intercepts.tolist()
+    pairs = zip(coef.reshape(source.targets, -1), intercepts.reshape(source.targets, -1).tolist(), strict=True)
+    return list(pairs)

@@ -34,8 +34,11 @@ class Fitted:
     numbers: dict[Any, int] = field(default_factory=dict)
     # The same number as the targets of one row.
     targets: dict[Any, Floats] = field(default_factory=dict)
+    # The columns of `y`.
+    target_count: int = 1
 
     def __post_init__(self) -> None:
+        self.target_count = self.model.target_count
         self.name_classes(self.classes)
         self.describe(self.table)
 
@@ -56,7 +59,7 @@ class Fitted:
 
     def export(self) -> tuple[dict[str, Any], dict[str, Floats]]:
         """Plain values and arrays, for pickle and the model file."""
-        values, arrays = self.model.export()
+        values, arrays = self.model.export() if self.target_count == 1 else _export_targets(self.model)
         values |= {"fit_intercept": self.fit_intercept, "classes": self.classes}
         return values, dict(arrays)
 
@@ -67,12 +70,35 @@ class Fitted:
         count = None if classes is None else len(classes)
         if count != values["loss_parameters"].get("classes"):
             raise ValueError("the classes do not fit the model")
-        return cls(
-            _core.Model.restore(values, list(arrays.items())),
-            values["fit_intercept"],
-            classes,
-            table=table,
+        model = (_restore_targets if values["learner"] == "targets" else _core.Model.restore)(
+            values, list(arrays.items())
         )
+        return cls(model, values["fit_intercept"], classes, table=table)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fitted.restore, (*self.export(), self.table)
+
+
+def _export_targets(model: _core.Model) -> tuple[dict[str, Any], list[tuple[str, Floats]]]:
+    """Each target's values in a list, and its arrays under its number."""
+    targets, schema = model.targets()
+    values, arrays = zip(*(target.export() for target in targets), strict=True)
+    numbered = [(f"{number}/{name}", array) for number, own in enumerate(arrays) for name, array in own]
+    return values[0] | {
+        "learner": "targets",
+        "targets": list(values),
+        "schema": None if schema is None else schema.save(),
+    }, numbered
+
+
+def _restore_targets(values: dict[str, Any], arrays: list[tuple[str, Floats]]) -> _core.Model:
+    by_number: dict[str, list[tuple[str, Floats]]] = {str(number): [] for number in range(len(values["targets"]))}
+    for numbered, array in arrays:
+        number, _, name = numbered.partition("/")
+        by_number[number].append((name, array))
+    if any(own["columns"] != values["columns"] for own in values["targets"]):
+        raise ValueError("its targets differ in their columns")
+    model = _core.Model.of_targets(list(map(_core.Model.restore, values["targets"], by_number.values())))
+    if values["schema"] is not None:
+        model.set_schema(_core.Schema(values["schema"]))
+    return model

@@ -52,11 +52,7 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
     _params.check(params)  # as loading will
     header = {
         "params": {name: _param_to_json(name, value) for name, value in params.items()},
-        "model": {
-            **model,
-            "classes": _classes_to_json(model["classes"]),
-            "gap": model["gap"] and min(model["gap"], 1e308),
-        },
+        "model": {**_with_finite_gaps(model), "classes": _classes_to_json(model["classes"])},
         "arrays": {name: len(array) for name, array in arrays.items()},
         "table": table,
     }
@@ -105,6 +101,11 @@ def read(path: str | os.PathLike[str]) -> Contents:
 MALFORMED = (json.JSONDecodeError, UnicodeError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
+def _with_finite_gaps(model: dict[str, Any]) -> dict[str, Any]:
+    targets = {"targets": list(map(_with_finite_gaps, model["targets"]))} if "targets" in model else {}
+    return {**model, **targets, "gap": model["gap"] and min(model["gap"], 1e308)}
+
+
 def _sizes(prefix: bytes, file: BinaryIO) -> tuple[int, int, int]:
     if not prefix.startswith(MAGIC):
         raise ValueError("it is not a gdrs model file")
@@ -142,7 +143,7 @@ def _most_bytes(model: dict[str, Any]) -> int:
     columns, outputs = model["columns"], len(model["classes"]["labels"]) if model["classes"] else 1
     if not 0 <= columns <= MOST_COLUMNS:
         raise ValueError(f"it has {columns:,} columns, and the limit is {MOST_COLUMNS:,}")
-    return int(8 * (40 * outputs * (columns + 1) + 6 * (1 << 24) + 10**8))
+    return int(8 * (40 * outputs * (columns + 1) + 6 * (1 << 24) + 10**8)) * len(model.get("targets", [model]))
 
 
 def _scalar(value: object) -> Any:

@@ -1,6 +1,7 @@
 """The estimator for numeric targets."""
 
 import dataclasses
+import statistics
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -96,32 +97,36 @@ class GDRegressor(Estimator):
             self._partial_fit(_frames.of_one(record), [y], [weight], _AS_THEY_ARE)
         return self
 
-    def predict_one(self, record: Any) -> float:
-        """The prediction for one record, such as a dict."""
-        margin: float = self._apply_one(record, MARGINS)
-        return margin
+    def predict_one(self, record: Any) -> Any:
+        """The prediction for one record, such as a dict: a float, or a list of one for each target."""
+        return self._apply_one(record, MARGINS)
 
     def predict(self, X: Any) -> Any:
         """`h(x)` for each row, or under a log link `exp(h(x))`, in float64. A Dask collection gives a lazy one."""
         if type(X) is not np.ndarray and _dask.is_lazy(X):
             return _dask.apply(self, "predict", X)
-        return self._apply(self._learned(), X, MARGINS)
+        fitted = self._learned()
+        flat = self._apply(fitted, X, MARGINS)
+        return flat if fitted.target_count == 1 else flat.reshape(-1, fitted.target_count)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R squared, or under a log link D squared: 1 for a perfect fit, and 0 for predicting the mean."""
+        """R squared, or D squared: 1 for a perfect fit, and 0 for the best constant. Several targets' are averaged."""
         predicted, y, weights = self._for_scoring(X, y, sample_weight)
-        return _deviance.explained(_rows.finite(y, "y"), predicted, weights, self._learned().model.variance_power)
+        columns = zip(np.atleast_2d(_rows.finite(y, "y").T), np.atleast_2d(predicted.T), strict=True)
+        power = self._learned().model.variance_power
+        return statistics.fmean(_deviance.explained(own, predictions, weights, power) for own, predictions in columns)
 
     @property
-    def huber_delta_(self) -> float:
+    def huber_delta_(self) -> Any:
         """The `huber_delta` in use, given or estimated."""
-        delta = self._learned().model.scale
-        if delta is None:
+        if self._learned().model.scale is None:
             raise AttributeError('huber_delta_ exists only after learning with loss="huber"')
-        return delta
+        return self._each_target(lambda model: model.scale)
 
     @staticmethod
-    def _shaped(coef: Floats, intercepts: Floats) -> tuple[Floats, float]:
+    def _shaped(coef: Floats, intercepts: Floats) -> tuple[Floats, Any]:
+        if len(intercepts) > 1:
+            return coef.reshape(len(intercepts), -1), intercepts[:]
         return coef[:], float(intercepts[0])
 
     def _encoding(self, source: Source, half_life: float | None) -> tuple[Encoding, None, None]:
@@ -131,9 +136,9 @@ class GDRegressor(Estimator):
         return Encoding(half_life=half_life), None, None
 
     def _start_from(self, coef: Floats) -> None:
-        if coef.ndim != 1 or coef.size == 0:
-            raise ValueError(f"coef_ must have one value for each column, but its shape is {coef.shape}")
-        self._start_blank(coef.size, None)
+        if coef.size == 0 or not (coef.ndim == 1 or (coef.ndim == 2 and len(coef) > 1)):
+            raise ValueError(f"coef_ must have one value for each column and target, but its shape is {coef.shape}")
+        self._start_blank(coef.shape[-1], None, coef.size // coef.shape[-1])
 
 
 GDRegressor._read_params = parameter_reader(GDRegressor)

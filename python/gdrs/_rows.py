@@ -124,7 +124,7 @@ def _check_named_alike(rows: Any) -> None:
 
 
 def targets(y: Any, rows: int) -> Array:
-    """`y` as one value for each row, of whatever type it has."""
+    """`y` as one value for each row, or a row of several, of whatever type it has."""
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
     array = plain(y, "y")
@@ -133,7 +133,19 @@ def targets(y: Any, rows: int) -> Array:
             DataConversionWarning, "A column-vector y was passed when a 1d array was expected. It is read as y.ravel()."
         )
         array = array[:, 0]
-    return _one_for_each_row(array, "y", rows)
+    is_several = array.ndim == 2 and array.shape[1] > 1
+    _one_for_each_row(array[:, 0] if is_several else array, "y", rows)
+    return array
+
+
+def single_target(y: Array) -> Array:
+    """Refuses several targets."""
+    return _one_for_each_row(y, "y", len(y))
+
+
+def target_floats(y: Array) -> Floats:
+    """As the core reads them."""
+    return y if y.ndim == 2 and y.dtype == np.float64 and _core.reads_in_place(y) else floats(y, "y")
 
 
 def weights(sample_weight: Any, rows: int) -> Floats | None:

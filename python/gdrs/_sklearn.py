@@ -73,7 +73,7 @@ class SklearnProtocol:
         is_classifier = hasattr(self, "predict_proba")
         return Tags(
             estimator_type="classifier" if is_classifier else "regressor",
-            target_tags=TargetTags(required=True),
+            target_tags=TargetTags(required=True, multi_output=not is_classifier),
             classifier_tags=ClassifierTags() if is_classifier else None,
             regressor_tags=None if is_classifier else RegressorTags(),
             input_tags=InputTags(sparse=True, allow_nan=getattr(self, "missing", None) == "learn"),

@@ -1,6 +1,7 @@
 """Training rows in memory or in blocks. `_dask` adds rows on other machines."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +13,8 @@ from gdrs._matching import Options
 from gdrs._rows import Array, Floats, Matrix, Rows
 from gdrs._table import Table
 
-Outcome = tuple[_core.Model, str]
+# The model, why its fit ended, and for each further target its model, if it could share in the fit.
+Outcome = tuple[_core.Model, str, list[_core.Model | None]]
 
 
 class Summary(NamedTuple):
@@ -36,10 +38,15 @@ class Block(NamedTuple):
         _indexes.check(X, y, sample_weight)
         return block
 
+    @property
+    def targets(self) -> int:
+        return math.prod(self.y.shape[1:])
+
     def summary(self, with_classes: bool) -> Summary:
         weights = None if self.weights is None else _rows.finite(self.weights, "sample_weight", signed=False)
         counted_rows = len(self.y) if weights is None else int(np.count_nonzero(weights))
-        return Summary(len(self.y), counted_rows, _labels.tally(self.y, weights) if with_classes else None)
+        classes = _labels.tally(_rows.single_target(self.y), weights) if with_classes else None
+        return Summary(len(self.y), counted_rows, classes)
 
 
 def scored_rows(X: Any, predicted: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Floats | None]:
@@ -58,6 +65,8 @@ class Encoding(NamedTuple):
     half_life: float | None = None
     # Labels whose rows `class_weight` has made weightless are among `classes` here, but not in the model.
     class_numbers: Floats | None = None
+    # The one column of a 2-D `y` to take.
+    target: int | None = None
 
     def apply(self, block: Block, later_rows: int = 0) -> Rows:
         x: Any
@@ -65,8 +74,9 @@ class Encoding(NamedTuple):
         if self.half_life is not None:
             weights = _core.aged_weights(np.ones(len(y)) if weights is None else weights, self.half_life, later_rows)
         if self.classes is None:
-            return x, y if _core.is_floats(y) else _rows.floats(y, "y"), weights
-        codes = _labels.encode(y, self.classes, weights)
+            y = y if self.target is None or y.ndim == 1 else y[:, self.target]
+            return x, y if _core.is_floats(y) else _rows.target_floats(y), weights
+        codes = _labels.encode(_rows.single_target(y), self.classes, weights)
         if self.class_factors is not None:
             factors = self.class_factors[codes]
             weights = factors if weights is None else _rows.finite(weights, "sample_weight", signed=False) * factors
@@ -74,7 +84,8 @@ class Encoding(NamedTuple):
 
 
 class Source(Protocol):
-    # For blocks, these two are known only once a block has been read.
+    # For blocks, these are known only once a block has been read.
+    targets: int
     columns: int | None
     schema: _core.Schema | None
 
@@ -105,7 +116,7 @@ class InMemory:
             block, self.schema = block._replace(x=encoder.encode(block.x)), encoder.schema
         elif block.x is not X:
             self.schema = _schema.of_matrix(X)
-        self.block = block
+        self.block, self.targets = block, block.targets
         self.columns: int | None = block.x.shape[1]
 
     def summaries(self, with_classes: bool) -> list[Summary]:
@@ -129,7 +140,7 @@ class InBlocks:
         self.encoder: _schema.Encoder | None = None
         self.columns: int | None = None
         self.summary: Summary | None = None
-        self.surveyed_rows = 0
+        self.surveyed_rows = self.targets = 0
         # None once a whole pass has been checked.
         self.drift: _indexes.Drift | None = _indexes.Drift()
 
@@ -204,6 +215,9 @@ class InBlocks:
             block = Block.read(*item, read_x=self._read_x)
             if len(block.y) == 0:
                 return None
+            self.targets = self.targets or block.targets
+            if block.targets != self.targets:
+                raise ValueError(f"y has {block.targets} columns, but the first block's has {self.targets}")
             if self.drift is not None:
                 self.drift.add(_indexes.Drift.of(*item))
             if not (self.encoder or self.surveyor):

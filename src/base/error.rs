@@ -30,6 +30,17 @@ impl Error {
         }
         self
     }
+
+    /// Says which column of a 2-D `y` it is about.
+    pub fn in_target(self, target: usize) -> Self {
+        match self {
+            Self::BadCell { array: "y", row, value, .. } => {
+                Self::BadCell { array: "y", row, column: Some(target), value }
+            }
+            Self::Invalid(message) => Self::Invalid(format!("for column {target} of y: {message}")),
+            other => other,
+        }
+    }
 }
 
 impl fmt::Display for Error {

@@ -31,6 +31,11 @@ impl Theta {
         theta
     }
 
+    /// One output's parameters alone.
+    pub fn output(&self, output: usize) -> Self {
+        Self::new(self.coef(output), &[self.intercept(output)])
+    }
+
     pub fn zeros_like(&self) -> Self {
         Self::zeros(self.outputs(), self.columns)
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Matrix, Pick, Selection, Values};
+use super::{Centre, Matrix, Pick, Reading, Scratch, Selection, Values, runs};
 use crate::base::error::{Error, Result};
 use crate::base::simd;
 
@@ -10,6 +10,8 @@ pub struct Block<'a> {
     pub x: &'a Matrix<'a>,
     /// Targets, or class numbers.
     pub y: &'a [f64],
+    /// All the columns of a 2-D `y`, of which `y` is the first.
+    pub targets: Option<&'a Matrix<'a>>,
     /// Finite and not negative. A row of weight zero is treated as absent.
     pub weights: Option<&'a [f64]>,
     /// How many rows have a weight above zero.
@@ -26,11 +28,20 @@ impl<'a> Block<'a> {
             }
         }
         let Some(listed) = weights else {
-            return Ok(Self { x, y, weights, counted_rows: rows, total_weight: rows as f64 });
+            return Ok(Self { x, y, targets: None, weights, counted_rows: rows, total_weight: rows as f64 });
         };
         check_weights(listed)?;
         let counted_rows = listed.iter().filter(|&&weight| weight > 0.0).count();
-        Ok(Self { x, y, weights, counted_rows, total_weight: simd::sum(listed) })
+        Ok(Self { x, y, targets: None, weights, counted_rows, total_weight: simd::sum(listed) })
+    }
+
+    pub fn with_targets(self, targets: Option<&'a Matrix<'a>>) -> Self {
+        Self { targets, ..self }
+    }
+
+    /// A copy of one column of `y`.
+    pub fn target(&self, column: usize) -> Result<Vec<f64>> {
+        self.targets.map_or_else(|| Ok(self.y.to_vec()), |targets| targets.copy_column(column))
     }
 
     /// The sum of the squared weights.
@@ -98,6 +109,19 @@ impl<'a> Block<'a> {
             Error::BadCell { row, .. } => self.check_finite(0..row + 1).err().unwrap_or(error),
             other => other,
         }
+    }
+}
+
+impl Matrix<'_> {
+    pub fn copy_column(&self, column: usize) -> Result<Vec<f64>> {
+        let (only, origin) = (Selection::new(vec![column], self.columns()), Centre::origin());
+        let (selected, mut values, mut scratch) =
+            (self.select(&only), Vec::with_capacity(self.rows()), Scratch::default());
+        for rows in runs(0..self.rows(), selected.shortest_run().max(256)) {
+            let tile = selected.tile(Pick::Run(rows), Reading::linear(&origin), &mut scratch)?;
+            (0..tile.rows()).for_each(|i| tile.for_each_entry(i, |_, value| values.push(value)));
+        }
+        Ok(values)
     }
 }
 

@@ -156,9 +156,23 @@ impl Hessian {
         }
     }
 
+    /// The gap of least squares after Newton's `step` from `point`, if it is within `tol` with no pass to check it.
+    pub fn gap_after(&self, objective: &Objective, point: &Point, step: &Theta, tol: f64) -> Option<f64> {
+        /// The rounding in the gain of a step, in multiples of the step's own.
+        const GAIN_ERROR: f64 = 10.0;
+        /// An optimum under this share of the start is a near-exact fit, whose gap the rounding could dominate.
+        const NEARLY_EXACT: f64 = 1e-9;
+        /// Of `tol`, since the error is only an estimate.
+        const SAFE_SHARE: f64 = 1e-2;
+        let (error, start) = (self.newton_error(objective)?, point.value);
+        let least = (1.0 - GAIN_ERROR * error) * start - 0.5 * step.dot(&point.gradient);
+        let gap = error * error * start / least;
+        (least > NEARLY_EXACT * start && gap < SAFE_SHARE * tol).then_some(gap)
+    }
+
     /// How far a step by `P^-1 g` can be from Newton's, as a share of its length, if `P` is the exact Hessian: the
     /// rounding in its sums, magnified by its condition.
-    pub fn newton_error(&self, objective: &Objective) -> Option<f64> {
+    fn newton_error(&self, objective: &Objective) -> Option<f64> {
         /// The weakest curvature is an estimate that errs high.
         const MARGIN: f64 = 10.0;
         let part = self.part(0);

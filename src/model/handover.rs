@@ -39,7 +39,13 @@ struct Measured {
     target_origin: f64,
 }
 
-pub fn summary(data: &Dataset, problem: Problem, local: (Hessian, Point), theta: &Theta, tally: &Tally) -> LazySummary {
+pub fn summary(
+    data: &Dataset,
+    problem: Problem,
+    local: &(Hessian, Point),
+    theta: &Theta,
+    tally: &Tally,
+) -> LazySummary {
     let ((hessian, point), weight) = (local, data.shape.weight);
     let centre: Vec<f64> = (0..theta.columns()).map(|j| data.origin.centre.at(j)).collect();
     let typical: HashMap<usize, f64> = data.shape.sample.columns.iter().map(|own| (own.column, own.median)).collect();
@@ -65,7 +71,10 @@ pub fn summary(data: &Dataset, problem: Problem, local: (Hessian, Point), theta:
         diagonal: part.diagonal.clone(),
         quadratic: part.quadratic.clone().filter(|_| is_narrow),
     });
-    let (point, target_origin) = (Point { quadratics: vec![], ..point }, data.origin.target);
+    let (point, target_origin) = (
+        Point { theta: point.theta.clone(), value: point.value, gradient: point.gradient.clone(), quadratics: vec![] },
+        data.origin.target,
+    );
     let measured = Measured {
         problem,
         weight,

@@ -5,6 +5,7 @@ mod predict;
 mod state;
 mod strengths;
 mod tables;
+mod targets;
 mod textbook;
 
 use std::sync::Arc;
@@ -50,6 +51,8 @@ enum Learner {
     /// Straight after a fit with `"auto"`.
     Fitted(LazySummary),
     Stream(Box<Stream>),
+    /// A model for each column of a 2-D `y`.
+    Targets(Vec<Model>),
 }
 
 /// How an update is to be run.
@@ -97,7 +100,7 @@ impl Model {
     }
 
     /// A model that carries on from a fit, with the weight of its rows.
-    pub fn after(fitted: Fitted, settings: &Settings) -> Self {
+    pub fn after(fitted: &Fitted, settings: &Settings) -> Self {
         let Fitted { data, problem, solution: Solution { theta, loss_curve, gap, ending, carryover } } = fitted;
         let (rows, loss) = (data.shape.counted_rows as f64, problem.loss);
         let half_life = settings.half_life.filter(|_| settings.fixed_rate.is_none()).unwrap_or(f64::INFINITY);
@@ -113,14 +116,14 @@ impl Model {
             ..Tally::default()
         };
         let report = Report {
-            loss_curve: loss_curve.into(),
-            verdict: gap.map(|gap| (gap, ending == Ending::Converged)),
+            loss_curve: loss_curve[..].into(),
+            verdict: gap.map(|gap| (gap, *ending == Ending::Converged)),
             preconditioner: carryover.local.as_ref().map(|(hessian, _)| hessian.plan().name()),
         };
-        let declared_theta = data.declared_theta(&theta);
-        let learner = match carryover.local {
-            Some(local) => Learner::Fitted(handover::summary(&data, problem, local, &theta, &tally)),
-            None => Learner::Textbook { nonzeros: if settings.l2.is_none() { data.nonzeros } else { vec![] } },
+        let declared_theta = data.declared_theta(theta);
+        let learner = match &carryover.local {
+            Some(local) => Learner::Fitted(handover::summary(data, problem.clone(), local, theta, &tally)),
+            None => Learner::Textbook { nonzeros: if settings.l2.is_none() { data.nonzeros.clone() } else { vec![] } },
         };
         Self { tally, report, ..Self::of(loss, declared_theta, Strengths::of(settings), learner) }
     }
@@ -142,6 +145,9 @@ impl Model {
         if let Learner::Stream(stream) = &mut self.learner {
             stream.note_edit();
         }
+        if let Learner::Targets(targets) = &mut self.learner {
+            targets.iter_mut().enumerate().for_each(|(k, target)| target.assign(self.theta.output(k)));
+        }
     }
 
     fn begin_stream(&mut self) {
@@ -155,6 +161,7 @@ impl Model {
         const MOMENT: std::ops::Range<f64> = 1e6..1e8;
         let coefficients = self.theta.values().len() as f64;
         match &self.learner {
+            Learner::Targets(_) => Effort::Long,
             _ if settings.fixed_rate.is_some() && block.x.work() + coefficients < BRIEF => Effort::InPlace,
             Learner::Stream(stream) if settings.fixed_rate.is_none() => {
                 let (to_learn, to_copy) = stream.work_to_learn_and_copy(block, settings);
@@ -166,6 +173,10 @@ impl Model {
     }
 
     pub fn learn(&mut self, block: &Block, settings: &Settings, team: &Team) -> Result<()> {
+        self.check_target_count(block.targets.map_or(1, Matrix::columns))?;
+        if block.targets.is_some() {
+            return self.learn_each_target(block, settings, team);
+        }
         self.check_settings(settings)?;
         settings.loss.check_targets(block.y, block.weights)?;
         if settings.fixed_rate.is_none() || block.counted_rows < block.x.rows() {
@@ -231,6 +242,7 @@ impl Model {
         starts: &[f64],
         settings: &Settings,
     ) -> Result<()> {
+        self.check_target_count(1)?;
         self.widened(starts, |model| {
             let team = &Team::alone();
             if settings.fixed_rate.is_some()

@@ -124,12 +124,15 @@ impl Job<'_> {
         }
         if output == Output::Means {
             margins.iter_mut().for_each(|margin| *margin = margin.exp());
-            rows.zip(margins).find(|(_, mean)| mean.is_infinite()).map_or(Ok(()), |(row, _)| Err(too_large(row)))?;
+            rows.cycle()
+                .zip(margins)
+                .find(|(_, mean)| mean.is_infinite())
+                .map_or(Ok(()), |(row, _)| Err(too_large(row)))?;
         }
         if !is_direct {
             let Workspace { margins, locals } = workspace;
             dispatch!(_ => match output {
-                Output::Margins => {
+                Output::Margins | Output::Means => {
                     out.iter_mut().enumerate().for_each(|(at, out)| *out = margins[at % outputs * count + at / outputs])
                 }
                 Output::Class => likeliest(margins, out),

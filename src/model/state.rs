@@ -32,6 +32,7 @@ impl Model {
             Learner::Textbook { .. } => "textbook",
             Learner::Fitted(_) => "fitted",
             Learner::Stream(_) => "stream",
+            Learner::Targets(_) => return Err(Error::Invalid("each target's model is saved by itself".into())),
         };
         Ok(Saved {
             learner: learner.into(),
@@ -98,6 +99,7 @@ impl Model {
         self.strengths.archive(archive, columns)?;
         match &mut self.learner {
             Learner::Textbook { nonzeros } => archive_nonzeros(nonzeros, archive),
+            Learner::Targets(_) => Ok(()),
             Learner::Stream(stream) => stream.archive(archive, columns),
             Learner::Fitted(lazy) => {
                 let mut summary = Summary::clone(lazy);

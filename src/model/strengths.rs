@@ -62,7 +62,7 @@ impl Model {
             return self.each_column(self.strengths.l2.as_ref().unwrap_or(&Strength::ZERO));
         }
         let faded_weight = match &self.learner {
-            Learner::Textbook { .. } => weight,
+            Learner::Textbook { .. } | Learner::Targets(_) => weight,
             Learner::Fitted(summary) => summary.faded_weight,
             Learner::Stream(stream) => stream.faded_weight(),
         };

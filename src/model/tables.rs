@@ -6,7 +6,7 @@ use super::Model;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
 use crate::base::theta::Theta;
-use crate::data::Block;
+use crate::data::{Block, Matrix};
 use crate::settings::Settings;
 use crate::table::{Cell, Gaps, Origin, Schema, Survey, Table};
 
@@ -45,16 +45,22 @@ impl Model {
     }
 
     pub fn learn_table(&mut self, rows: &Rows, survey: &Survey, settings: &Settings, team: &Team) -> Result<()> {
-        let &Rows { table, y, weights, gaps } = rows;
+        let &Rows { table, y, targets, weights, gaps } = rows;
+        self.check_target_count(targets.map_or(1, Matrix::columns))?;
         self.growing_by(survey, |model, schema, starts| {
             if survey.has_bad_number() {
                 schema.check(table, gaps)?;
             }
             if schema.width() == 0 {
-                return model.learn_targets(y, weights, settings);
+                return model.learn_intercept(y, weights, settings);
             }
             let encoded = schema.encode(table, if survey.has_bad_number() { gaps } else { Gaps::Refuse })?;
-            model.learn_wider(&Block::new(&encoded.matrix()?, y, weights)?, starts, settings, team)
+            model.learn_wider(
+                &Block::new(&encoded.matrix()?, y, weights)?.with_targets(targets),
+                starts,
+                settings,
+                team,
+            )
         })
     }
 
@@ -84,7 +90,7 @@ impl Model {
     }
 
     /// Records with no key yet teach only the intercept. No matrix is that narrow, so they go one by one.
-    fn learn_targets(&mut self, y: &[f64], weights: Option<&[f64]>, settings: &Settings) -> Result<()> {
+    fn learn_intercept(&mut self, y: &[f64], weights: Option<&[f64]>, settings: &Settings) -> Result<()> {
         settings.loss.check_targets(y, weights)?;
         let mut copy = self.clone();
         for (row, &value) in y.iter().enumerate() {
@@ -119,6 +125,7 @@ impl Model {
 pub struct Rows<'a> {
     pub table: &'a Table<'a>,
     pub y: &'a [f64],
+    pub targets: Option<&'a Matrix<'a>>,
     pub weights: Option<&'a [f64]>,
     pub gaps: Gaps,
 }

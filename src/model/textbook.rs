@@ -69,6 +69,7 @@ impl Model {
             Learner::Fitted(summary) => {
                 summary.columns.iter().zip(&summary.nonzeros).for_each(|(j, own)| set((*j, *own)))
             }
+            Learner::Targets(_) => {}
             Learner::Stream(stream) => stream.nonzeros(self.tally.weight).for_each(set),
         }
         all

@@ -18,6 +18,7 @@ mod shape;
 mod sizes;
 mod source;
 mod spreads;
+mod targets;
 mod trimmed;
 
 use std::ops::Range;
@@ -40,6 +41,7 @@ pub use shape::{MeasureShape, Shape, Typical};
 pub use sizes::Sizes;
 pub use source::{Blocks, Source, Workers, add_answers, answer};
 pub use spreads::Spreads;
+pub use targets::EvaluateTargets;
 pub use trimmed::Trimmed;
 
 use crate::base::error::Result;

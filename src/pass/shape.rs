@@ -23,6 +23,8 @@ pub struct MeasureShape {
 #[derive(Serialize, Deserialize)]
 pub struct Shape {
     pub columns: usize,
+    /// The columns of `y`.
+    pub targets: usize,
     /// All rows, and those of positive weight.
     pub rows: usize,
     pub counted_rows: usize,
@@ -124,6 +126,7 @@ impl Pass for MeasureShape {
         Ok(Shape {
             target_sum,
             columns: x.columns(),
+            targets: block.targets.map_or(1, Matrix::columns),
             rows: x.rows(),
             counted_rows: block.counted_rows,
             weight: block.total_weight,
@@ -143,6 +146,11 @@ impl Shape {
     /// Known only under a log link.
     pub fn mean_target(&self) -> f64 {
         self.target_sum / self.weight
+    }
+
+    /// The rows that the weights amount to, less the columns.
+    pub fn freedom(&self) -> f64 {
+        (self.weight / self.squared_weight * self.weight - self.columns as f64).max(1.0)
     }
 
     /// Becomes the shape of the columns in use alone, if those are known, and returns them.

@@ -3,10 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{
-    Additive, BestLevel, CountMisled, Coupling, Evaluate, MeasureShape, Pass, Probe, ResidualSizes, RowNorms, Spreads,
-    Trimmed, over_block,
-};
+use super::{Additive, Pass, over_block};
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
 use crate::data::{Block, Selection};
@@ -72,12 +69,14 @@ impl Source<'_> {
 /// Evaluates `$body` with `$P` naming the pass whose tag is `$tag`.
 macro_rules! with_pass {
     ($tag:expr, $P:ident => $body:expr) => {
-        with_pass!($tag, $P => $body, MeasureShape Evaluate Probe ResidualSizes RowNorms Spreads Trimmed CountMisled Coupling BestLevel)
+        with_pass!($tag, $P => $body,
+            MeasureShape Evaluate EvaluateTargets Probe ResidualSizes RowNorms Spreads Trimmed CountMisled Coupling BestLevel
+        )
     };
     ($tag:expr, $P:ident => $body:expr, $($pass:ident)*) => {
         match $tag {
-            $($pass::TAG => {
-                type $P = $pass;
+            $(super::$pass::TAG => {
+                type $P = super::$pass;
                 $body
             })*
             _ => Err(version_mismatch()),

@@ -1,5 +1,6 @@
 //! Borrows NumPy's memory. Whatever cannot be read in place gives `None`, and the Python layer converts it.
 
+use std::borrow::Cow;
 use std::ffi::c_char;
 
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
@@ -126,7 +127,7 @@ pub fn is_floats(array: &Bound<PyAny>) -> bool {
 /// Whether `x` and `y` need neither converting nor an error message.
 #[pyfunction]
 pub fn is_block<'py>(x: Bound<'py, PyAny>, y: Bound<'py, PyAny>) -> bool {
-    with_block(&(x, y, None), |block| block.is_ok()) == Some(true)
+    is_floats(&y) && with_block(&(x, y, None), |block| block.is_ok()) == Some(true)
 }
 
 /// `x` is a 2-D array, or one of the tuples `Columns(arrays, shape)`, `Csr(data, indices, indptr, shape)` and `Coded`.
@@ -189,11 +190,27 @@ pub type Rows<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>, Option<Bound<'py, Py
 /// Calls `visit` with the rows, unless they cannot be read in place.
 pub fn with_block<T>((x, y, weights): &Rows, visit: impl FnOnce(Result<Block>) -> T) -> Option<T> {
     let weights = weights.as_ref().map_or(Some(None), |weights| floats(weights).map(Some))?;
-    let (y, parts) = (floats(y)?, Parts::of(x));
+    let (y, parts) = (Targets::of(y)?, Parts::of(x));
     Some(match matrix(x, &parts)? {
-        Ok(x) => visit(Block::new(&x, y, weights)),
+        Ok(x) => visit(Block::new(&x, &y.first, weights).map(|block| block.with_targets(y.all.as_ref()))),
         Err(error) => visit(Err(error)),
     })
+}
+
+/// `y`: a vector, or an array of two columns or more.
+pub struct Targets<'a> {
+    pub first: Cow<'a, [f64]>,
+    pub all: Option<Matrix<'a>>,
+}
+
+impl<'a> Targets<'a> {
+    pub fn of(y: &'a Bound<PyAny>) -> Option<Self> {
+        if let Some(only) = floats(y) {
+            return Some(Self { first: only.into(), all: None });
+        }
+        let all = matrix(y, &Parts::Whole)?.ok().filter(|all| all.columns() > 1)?;
+        Some(Self { first: all.copy_column(0).ok()?.into(), all: Some(all) })
+    }
 }
 
 pub fn unconverted() -> PyErr {

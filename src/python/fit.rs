@@ -15,11 +15,11 @@ use crate::base::parallel::Team;
 use crate::base::theta::Theta;
 use crate::data::{Block, check_weights};
 use crate::pass::{self, Blocks, Checksums, Source, Workers};
-use crate::solve::{self, Ending, Epoch};
+use crate::solve::{self, Ending, Epoch, Fitted};
 use crate::{model, online};
 
-/// The model, and why its fit ended.
-type Outcome = (Model, &'static str);
+/// The model, why its fit ended, and for each further column of a 2-D `y` its model, if it could share in the fit.
+type Outcome = (Model, &'static str, Vec<Option<Model>>);
 
 /// The flat coefficients and the intercepts.
 type Start<'py> = Option<(Bound<'py, PyAny>, Vec<f64>)>;
@@ -88,7 +88,14 @@ impl<'a> Job<'a> {
             Ending::Stalled => "stalled",
             Ending::Requested => "requested",
         };
-        Ok((model::Model::after(fitted, settings).into(), ending))
+        let first = model::Model::after(&fitted, settings);
+        let mut others: Vec<Option<Model>> = (1..fitted.data.shape.targets).map(|_| None).collect();
+        if !others.is_empty() {
+            let keep =
+                |target: usize, own: &Fitted| others[target - 1] = Some(model::Model::after(own, settings).into());
+            solve::share_fit(fitted, settings, keep)?;
+        }
+        Ok((first.into(), ending, others))
     }
 }
 

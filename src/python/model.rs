@@ -219,6 +219,24 @@ impl Model {
         attached(|_| model::Model::new(columns, &settings.core)).map(Self::from)
     }
 
+    #[staticmethod]
+    fn of_targets(py: Python, targets: Vec<PyRef<Self>>) -> PyResult<Self> {
+        let copy = |target: &PyRef<Self>| target.snapshot(py).map(Arc::unwrap_or_clone);
+        let targets = targets.iter().map(copy).collect::<PyResult<_>>()?;
+        attached(|_| model::Model::of_targets(targets)).map(Self::from)
+    }
+
+    /// A copy of each target's own model, if there are several, and the schema of that moment.
+    fn targets(&self, py: Python) -> PyResult<(Vec<Self>, Option<Schema>)> {
+        let model = self.snapshot(py)?;
+        Ok((model.targets().iter().cloned().map(Self::from).collect(), model.schema.clone().map(Schema)))
+    }
+
+    #[getter]
+    fn target_count(&self, py: Python) -> usize {
+        self.lock(py).model.targets().len().max(1)
+    }
+
     /// `None` if `x` has to be converted first, or has other columns than the model.
     fn predict<'py>(&self, x: &Bound<'py, PyAny>, output: u8, threads: Option<usize>) -> PyResult<Option<Vector<'py>>> {
         let (py, parts) = (x.py(), Parts::of(x));

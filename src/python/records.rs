@@ -87,7 +87,9 @@ pub fn predict_record<'py>(
     let Some(margins) = (0..theta.outputs()).map(margin).collect::<Option<Vec<_>>>() else { return Ok(None) };
     // A row of zeros has its intercepts for margins.
     let (theta, mut out) = (Theta::new(&vec![0.0; margins.len()], &margins), vec![0.0; output.width(margins.len())]);
-    attached(|team| predict(&Matrix::row_major(&[0.0], 1)?, &theta, output, &mut out, team))?;
+    attached(|team| {
+        predict(&Matrix::row_major(&[0.0], 1)?, &theta, output.through(model.loss.link()), &mut out, team)
+    })?;
     if let [only] = out[..] { only.into_bound_py_any(py) } else { out.into_bound_py_any(py) }.map(Some)
 }
 

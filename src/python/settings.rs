@@ -72,9 +72,21 @@ impl Settings {
             prior: checked.prior,
             is_balanced: checked.is_balanced,
             seed,
+            by_target: vec![],
             preconditioner,
         };
         Ok(Self { core, threads })
+    }
+
+    /// `None` if all targets have the same.
+    fn of_target(&self, target: usize) -> Option<Self> {
+        Some(Self { core: self.core.by_target.get(target)?.clone(), threads: self.threads })
+    }
+
+    /// The same, with other settings for each column of a 2-D `y`.
+    fn by_target(&self, each: Vec<PyRef<Self>>) -> Self {
+        let by_target = each.iter().map(|own| own.core.clone()).collect();
+        Self { core: settings::Settings { by_target, ..self.core.clone() }, threads: self.threads }
     }
 
     /// The same, with whatever is given for each of the core's columns. `bounds` is flat, a pair after a pair.

@@ -3,7 +3,7 @@
 use numpy::PyArray1;
 use pyo3::prelude::*;
 
-use super::arrays::{floats, unconverted};
+use super::arrays::{Targets, floats, unconverted};
 use super::columns::TableParts;
 use super::model::{Model, predicted};
 use super::schema::{Survey, gaps};
@@ -40,13 +40,13 @@ pub fn learn_table(
     settings: &Settings,
 ) -> PyResult<()> {
     let (table, y, weights) = &rows;
-    let (py, parts, y) = (table.py(), TableParts::of(table)?, floats(y).ok_or_else(unconverted)?);
+    let (py, parts, y) = (table.py(), TableParts::of(table)?, Targets::of(y).ok_or_else(unconverted)?);
     let weights = weights.as_ref().map(|weights| floats(weights).ok_or_else(unconverted)).transpose()?;
-    let rows = Rows { table: &parts.borrow()?, y, weights, gaps: gaps(learns_gaps) };
+    let rows = Rows { table: &parts.borrow()?, y: &y.first, targets: y.all.as_ref(), weights, gaps: gaps(learns_gaps) };
     // The rows cost about the same before the schema has grown.
     let effort = |model: &model::Model| -> Result<Effort> {
         let (encoded, _) = model.schema()?.gather(rows.table, rows.gaps)?;
-        Ok(model.effort(&Block::new(&encoded.matrix()?, y, weights)?, &settings.core))
+        Ok(model.effort(&Block::new(&encoded.matrix()?, rows.y, weights)?, &settings.core))
     };
     model.update(
         py,

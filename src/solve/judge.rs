@@ -65,9 +65,8 @@ impl Judge {
             *point = hessian.measure_at(objective, point.theta.clone())?;
             evidence = evidence_at(objective, hessian, point);
         }
-        let (gap, shape) = (evidence.gap(self.tol), &objective.data.shape);
-        let freedom = (shape.weight / shape.squared_weight * shape.weight - shape.columns as f64).max(1.0);
-        let is_real = |gain| evidence.is_beyond_chance(gain, freedom, self.tol);
+        let gap = evidence.gap(self.tol);
+        let is_real = |gain| evidence.is_beyond_chance(gain, objective.data.shape.freedom(), self.tol);
         let is_near = gap.bound <= self.tol.max(NEAR);
         if is_near && hessian.faint_gain(&point.gradient).is_some_and(is_real) {
             *point = hessian.measure_finely(objective, point.theta.clone())?;

@@ -7,9 +7,11 @@ mod auto;
 mod fit;
 mod judge;
 mod prox;
+mod targets;
 pub mod textbook;
 
 pub use fit::{Fitted, fit, open, problem_on, survey_for};
+pub use targets::share_fit;
 
 use crate::base::error::{Error, Result};
 use crate::base::theta::Theta;

@@ -100,12 +100,6 @@ impl<'a> Auto<'a> {
 
     /// Ends least squares with a Newton step that needs no pass to check it, if there is one. Returns the gap after it.
     fn try_last_step(&mut self, tol: f64, is_first: bool) -> Option<f64> {
-        /// The rounding in the gain of a step, in multiples of the step's own.
-        const GAIN_ERROR: f64 = 10.0;
-        /// An optimum under this share of the start is a near-exact fit, whose gap the rounding could dominate.
-        const NEARLY_EXACT: f64 = 1e-9;
-        /// Of `tol`, since the error is only an estimate.
-        const SAFE_SHARE: f64 = 1e-2;
         if !self.is_newton() {
             return None;
         }
@@ -116,12 +110,10 @@ impl<'a> Auto<'a> {
         }
         let is_worthwhile =
             is_first && self.gap.is_finite() && cost::pass_is_worth_saving(self.objective.data.shape.work);
-        let error = is_worthwhile.then(|| self.hessian.newton_error(&self.objective))??;
-        let (step, start) = (self.hessian.solve(&self.point.gradient), self.point.value);
-        let least = (1.0 - GAIN_ERROR * error) * start - 0.5 * step.dot(&self.point.gradient);
-        let gap = error * error * start / least;
-        self.last_step = (least > NEARLY_EXACT * start && gap < SAFE_SHARE * tol).then_some(step);
-        self.last_step.is_some().then_some(gap)
+        let step = is_worthwhile.then(|| self.hessian.solve(&self.point.gradient))?;
+        let gap = self.hessian.gap_after(&self.objective, &self.point, &step, tol)?;
+        self.last_step = Some(step);
+        Some(gap)
     }
 
     /// Moves to a lower point, or clears away what may have hidden one. Returns whether either was possible.
