@@ -37,7 +37,7 @@ impl Additive for TargetSums {
 
 impl Pass for EvaluateTargets {
     type Sums = TargetSums;
-    const TAG: u8 = 20;
+    const TAG: u8 = 19;
 
     fn sharding(&self, x: &Matrix) -> Sharding {
         let work = (x.work() + x.rows() as f64) * self.theta.outputs().div_ceil(8) as f64;
