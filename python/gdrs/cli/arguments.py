@@ -79,7 +79,8 @@ def add_show(command: argparse.ArgumentParser) -> None:
 
 def add_column_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("columns", "Give a column by its name, or by its position from 1.").add_argument
-    add("--target", metavar="COLUMN", help="what to predict (default: the last column)")
+    add("--target", metavar="COLUMN", help="what to predict: one column, or several as A,B (default: the last)")
+    add("--offset", metavar="COLUMN", help="a feature whose coefficient is held at 1")
     add("--weight", metavar="COLUMN", help="how much each row counts")
     add("--drop", action="append", default=[], metavar="A,B", help="columns to leave out")
     add(

@@ -35,13 +35,14 @@ class Roles:
     named: bool  # whether the names came from a header
     missing: Sequence[str] = MISSING
     first_index: int | None = None  # if the features are LIBSVM's, which are not among the columns
+    offset: str | None = None  # the feature that `fit` was given as --offset
 
     def having(self, *roles: str) -> list[Column]:
         return [column for column in self.columns if column.role in roles]
 
     @property
-    def target(self) -> Column:
-        return self.having("target")[0]
+    def targets(self) -> list[Column]:
+        return self.having("target")
 
     def to_table(self) -> dict[str, Any]:
         columns = [{"name": each.name, "role": each.role, "kind": each.kind or "number"} for each in self.columns]
@@ -52,12 +53,13 @@ class Roles:
 def roles_of(model: Any) -> Roles:
     """The columns of a saved model. One saved from Python has a target with no name."""
     features = {each.name: Column(each.name, "feature", each.kind, each.levels) for each in model._features() or ()}
-    classifies = hasattr(model, "classes_")
+    classifies, target_count = hasattr(model, "classes_"), model._learned().target_count
     if not hasattr(model, "table_"):
         names = getattr(model, "feature_names_in_", None)
         plain = [f"column {i + 1}" for i in range(model.n_features_in_)] if names is None else names
         columns = list(features.values()) or [Column(str(name), kind="number") for name in plain]
-        return Roles([*columns, Column("", "target", "category" if classifies else "number")], names is not None)
+        targets = [Column("", "target", "category" if classifies else "number") for _ in range(target_count)]
+        return Roles([*columns, *targets], names is not None)
     table = model.table_
     try:
         if table["version"] != VERSION:
@@ -75,8 +77,9 @@ def roles_of(model: Any) -> Roles:
             and isinstance(roles.named, bool)
             and isinstance(roles.missing, list)
             and all(isinstance(marker, str) for marker in roles.missing)
-            and len(roles.having("target")) == 1 >= len(roles.having("weight"))
-            and (roles.target.kind == "category") == classifies
+            and len(roles.targets) == target_count
+            and len(roles.having("weight")) <= 1
+            and all((target.kind == "category") == classifies for target in roles.targets)
             and roles.first_index in ([None] if roles.having("feature") else [0, 1])
         )
     except (KeyError, TypeError):
@@ -118,32 +121,47 @@ class Header:
         advice = "" if self.has_names else ". If its first row is a header, give --header"
         raise ValueError(f"it has no column {quoted(wanted)}, only {self}{advice}")
 
-    def find_all(self, lists: Iterable[str]) -> set[int]:
+    def find_all(self, lists: Iterable[str]) -> list[int]:
         """The places in comma-separated lists. A whole name wins, since names may hold commas."""
         names = (name for text in lists for name in ([text] if self.named(text) else text.split(",")))
-        return {self.find(name) for name in names if name.strip()}
+        return list(dict.fromkeys(self.find(name) for name in names if name.strip()))
 
 
 def choose_columns(source: Source, choices: Namespace) -> tuple[Roles, Places]:
     """Apply `fit`'s flags to the first file."""
     missing = MISSING if choices.missing is None else [marker.strip() for marker in choices.missing.split(",")]
     if source.is_sparse:
-        if given := [name for name in ("target", "weight", "drop", "categorical") if getattr(choices, name)]:
+        if given := [name for name in ("target", "weight", "drop", "categorical", "offset") if getattr(choices, name)]:
             raise ValueError(f"--{given[0]} does not go with LIBSVM, whose rows are a label and numbered features")
         label = Column("label", "target", "category" if choices.classify else None)
         return Roles([label], False, missing, first_index=1), {label: 0}
 
-    source.add_partitions([choices.target, choices.weight, *",".join(choices.categorical).split(",")])
+    source.add_partitions(
+        [
+            choices.target,
+            choices.weight,
+            choices.offset,
+            *",".join([choices.target or "", *choices.categorical]).split(","),
+        ]
+    )
     header = Header(source)
     roles = dict.fromkeys(header.find_all(choices.drop), "dropped")
-    for role in "weight", "target":
-        if (wanted := getattr(choices, role)) is not None:
-            place = header.find(wanted)
+    targets = [] if choices.target is None else header.find_all([choices.target]) or [header.find(choices.target)]
+    if choices.classify and len(targets) > 1:
+        raise ValueError("--classify takes one --target")
+    wanted = {
+        role: [header.find(name)] for role in ("weight", "offset") if (name := getattr(choices, role)) is not None
+    }
+    for role, chosen in (wanted | {"target": targets}).items():
+        for place in chosen:
             if roles.setdefault(place, role) != role:
                 raise ValueError(f"column {quoted(header.names[place])} cannot be both {roles[place]} and {role}")
     free = [place for place in header.names if place not in roles]
     if choices.target is None and free:
         roles[max(free, key=lambda place: (place not in source.partitions, place))] = "target"
+    # To the model an offset is one of the features.
+    offset = next((header.names[place] for place in wanted.get("offset", [])), None)
+    roles = {place: role for place, role in roles.items() if role != "offset"}
     if len(roles) == len(header.names):
         raise ValueError(
             f"a fit needs a target and at least one more column, and it has {header}. Check --separator and --drop"
@@ -162,7 +180,7 @@ def choose_columns(source: Source, choices: Namespace) -> tuple[Roles, Places]:
             column.kind = "category"
         elif column.role == "weight":
             column.kind = "number"
-    return Roles(list(columns), source.layout.has_header, missing), places
+    return Roles(list(columns), source.layout.has_header, missing, offset=offset), places
 
 
 def match_columns(source: Source, roles: Roles, learning: bool, target: str | None = None) -> Places:
@@ -170,14 +188,19 @@ def match_columns(source: Source, roles: Roles, learning: bool, target: str | No
     if source.is_sparse:
         if any(each.kind != "number" for each in roles.having("feature")) or (learning and roles.having("weight")):
             raise ValueError("it is LIBSVM, which cannot hold the model's categories, dates or weights")
-        return {roles.target: 0}
+        if len(roles.targets) > 1 and learning:
+            raise ValueError("it is LIBSVM, which cannot hold the model's several targets")
+        return {roles.targets[0]: 0} if len(roles.targets) == 1 else {}
     if roles.first_index is not None:
         raise ValueError("the model was fitted to LIBSVM rows, and this file has none")
     if isinstance(source, JsonLines) and roles.named:
         expect_features(source, roles)
     source.add_partitions({column.name for column in roles.columns})
     header = Header(source)
-    places = {} if target is None else {roles.target: header.find(target)}
+    given = [] if target is None else header.find_all([target])
+    if target is not None and len(given) != len(roles.targets):
+        raise ValueError(f"the model has {counted(len(roles.targets), 'target')}, and --target names {len(given)}")
+    places = dict(zip(roles.targets, given, strict=False))
     if roles.named and header.has_names:
         places = match_by_name(source, header, roles, learning, places)
     else:
@@ -209,8 +232,10 @@ def match_by_name(source: Source, header: Header, roles: Roles, learning: bool, 
         raise ValueError(f"it lacks the model's {listed(absent)}. Its header has {header}{advice}")
     taken = {*places.values(), *(i for column in roles.having("dropped") for i in header.named(column.name))}
     others = {place: name for place, name in header.names.items() if place not in taken}
-    if learning and roles.target not in places:
-        places[roles.target] = unnamed_target(source, list(others))
+    if learning and roles.targets[0] not in places:
+        if len(roles.targets) > 1:
+            raise ValueError("the model does not know its targets' names. Give them all, as --target A,B")
+        places[roles.targets[0]] = unnamed_target(source, list(others))
         others.clear()
     if others:
         note(f"{source}: left out columns that the model does not use: {listed(list(others.values()))}")

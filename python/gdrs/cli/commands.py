@@ -21,7 +21,7 @@ from gdrs.cli.problems import Problems
 from gdrs.cli.reader import Reader
 from gdrs.cli.records import RecordReader
 from gdrs.cli.rows import UNKNOWN, Classes, Mask, Rows, Sieve, needed_to_learn, shifted
-from gdrs.cli.score import Score
+from gdrs.cli.score import Scores
 from gdrs.cli.source import Source
 from gdrs.cli.terminal import counted, listed, note, quoted
 
@@ -80,9 +80,11 @@ def predict(arguments: Namespace) -> None:
     output = None if arguments.output == STANDARD_INPUT else arguments.output
     if output:
         check_output(output, [Input(arguments.model, {}), *inputs])
-    features, score = set(saved.roles.having("feature")), Score(saved.labels)
+    features, scores = set(saved.roles.having("feature")), Scores(saved.roles.targets, saved.labels)
     needed = set() if saved.learns_gaps else {column for column in features if None not in column.levels}
-    with writing(output, saved.labels, arguments.probabilities) as writer:
+    with writing(
+        output, [target.name for target in saved.roles.targets], saved.labels, arguments.probabilities
+    ) as writer:
         for origin in inputs:
             with opened(origin, file_options(arguments, _params.threads(saved.model.n_jobs))) as source:
                 reader = saved.reader(source, False, arguments.target)
@@ -92,23 +94,23 @@ def predict(arguments: Namespace) -> None:
                     problems.watch(block, features, gapless=())
                     problems.raise_any(gapless=())
                     whole = saved.sieve.whole_rows(block, needed, keep_empty=not needed)
-                    rows = saved.sieve.rows(block, whole)
+                    rows = saved.sieve.rows(block, whole, saved.roles.targets)
                     unseen.count(rows)
-                    write_predictions(saved, rows, whole, arguments.probabilities, writer, score)
+                    write_predictions(saved, rows, whole, arguments.probabilities, writer, scores)
                 saved.sieve.report(source, "no prediction for")
                 unseen.report(source)
                 if source.last_empty_rows:
                     note(f"{source}: left out {counted(source.last_empty_rows, 'empty row')} at its end")
-    if score.rows:
-        note(f"Score: {score}")
+    for line in scores.lines():
+        note(f"Score: {line}")
 
 
 def write_predictions(
-    saved: Saved, rows: Rows, whole: Mask | None, probabilities: bool, writer: Writer, score: Score
+    saved: Saved, rows: Rows, whole: Mask | None, probabilities: bool, writer: Writer, scores: Scores
 ) -> None:
     """A row that is not `whole` gets empty cells."""
     labels, count = saved.labels, len(rows.y) if whole is None else len(whole)
-    width = 1 if labels is None else len(labels) * probabilities
+    width = len(saved.roles.targets) if labels is None else len(labels) * probabilities
     step, done = MOST_PROBABILITIES // max(width, 1), 0
     for start in range(0, count, step):
         size = min(step, count - start)
@@ -118,9 +120,9 @@ def write_predictions(
             part = rows.between(done, done + len(places))
             X = saved.features(part)
             predicted = saved.model.predict(X)
-            score.add(part, predicted)
+            scores.add(part, predicted)
             if classes is None:
-                numbers[places, 0] = predicted
+                numbers[places] = predicted.reshape(len(places), width)
             else:
                 classes[places] = np.searchsorted(labels, predicted)
             if probabilities:
@@ -166,10 +168,10 @@ def update(arguments: Namespace) -> None:
             for block in reader.blocks():
                 problems.watch(block, columns, gapless=() if skip else needed)
                 if saved.sieve.classes is not None:
-                    watch_classes(problems, block, roles.target, saved.sieve.classes)
+                    watch_classes(problems, block, roles.targets[0], saved.sieve.classes)
                 if problems.has_seen_enough:
                     problems.raise_any(gapless=() if skip else needed)
-                rows = saved.sieve.rows(block, saved.sieve.whole_rows(block, needed, keep_empty=False))
+                rows = saved.sieve.rows(block, saved.sieve.whole_rows(block, needed, keep_empty=False), roles.targets)
                 if len(rows.y) and not problems.is_fatal:
                     model.partial_fit(saved.features(rows), rows.labels(saved.labels), sample_weight=rows.weights)
                     learned += len(rows.y)

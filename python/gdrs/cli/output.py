@@ -46,10 +46,14 @@ def is_same_file(path: Path, other: Path) -> bool:
 
 
 @contextmanager
-def writing(path: Path | None, classes: NDArray[Any] | None, probabilities: bool) -> Iterator[Writer]:
+def writing(
+    path: Path | None, targets: Sequence[str], classes: NDArray[Any] | None, probabilities: bool
+) -> Iterator[Writer]:
     """In the format that the name says."""
     labels = [] if classes is None else classes.tolist()
     names = ["prediction", *(f"probability_{label}" for label in labels if probabilities)]
+    if len(targets) > 1:
+        names = [f"prediction_{name or number}" for number, name in enumerate(targets, 1)]
     ending = ".csv" if path is None else suffix(path)
     if ending in (*UNREAD, *JSON_LINES, ".json") or (path and ending in PARQUET and ending != path.suffix.lower()):
         raise ValueError(f"cannot write {path}: predictions are CSV, TSV or Parquet")

@@ -13,8 +13,8 @@ from typing import Any, Literal
 import gdrs
 
 ESTIMATORS = (gdrs.GDRegressor, gdrs.GDClassifier)
-# The command's own flags say these in terms of a file: --categorical and --learn-missing.
-OF_COLUMNS = ("categorical", "missing")
+# The command's own flags say these in terms of a file: --categorical, --learn-missing and --offset.
+OF_COLUMNS = ("categorical", "missing", "offset")
 
 
 @dataclasses.dataclass

@@ -23,6 +23,8 @@ class RecordReader(Reader):
     def __init__(self, source: JsonLines, roles: Roles, learning: bool, target: str | None) -> None:
         self._features = {column.name: column for column in roles.having("feature")}
         names = source.layout.names
+        if len(roles.targets) > 1 and (learning or target is not None):
+            raise ValueError("a model that began with records takes several targets only from Python")
         if target is not None:
             target = names[Header(source).find(target)]
         elif learning:
@@ -31,7 +33,7 @@ class RecordReader(Reader):
             raise ValueError(f"the target {quoted(target or '')} is one of the model's features")
         self._target, self._learning = target, learning
         source.give_records([] if target is None else [target])
-        super().__init__(source, roles, {} if target is None else {roles.target: 0})
+        super().__init__(source, roles, {} if target is None else {roles.targets[0]: 0})
 
     def blocks(self) -> Iterator[Block]:
         """A feature is among a block's cells only to mark the rows in which it gave no value."""

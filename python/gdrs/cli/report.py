@@ -16,7 +16,8 @@ def fact(label: str, text: object) -> None:
 
 
 def print_columns(model: Any, roles: Roles) -> None:
-    fact("Target", quoted(roles.target.name) if roles.target.name else "unnamed")
+    names = [target.name for target in roles.targets]
+    fact("Target" + "s" * (len(names) > 1), listed(names) if all(names) else "unnamed")
     if hasattr(model, "classes_"):
         fact("Classes", listed([str(label) for label in model.classes_]))
     for label, role in ("Features", "feature"), ("Weight", "weight"), ("Dropped", "dropped"):
@@ -25,6 +26,8 @@ def print_columns(model: Any, roles: Roles) -> None:
     for kind, unit in UNITS.items():
         if names := [column.name for column in roles.columns if column.kind == kind]:
             fact(f"{kind.title()}s", f"{listed(names)}, as {unit}")
+    if model.offset is not None:
+        fact("Offset", quoted(str(model.offset)))
     if isinstance(model.half_life, int | float):
         fact("Half-life", f"{model.half_life:,g} rows: the earlier a row comes, the less it counts")
 
@@ -51,7 +54,9 @@ def print_coefficients(model: Any, roles: Roles, most: int | None = None) -> Non
     table = np.vstack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_).T])
     names = [printable(name) for name in ["(intercept)", *coefficient_names(model, roles, most)][:most]]
     # A model of two classes has one column, which speaks for the second.
-    titles = [str(label) for label in getattr(model, "classes_", ["coefficient"])][-table.shape[1] :]
+    of_targets = [target.name or number for number, target in enumerate(roles.targets, 1)]
+    labels = getattr(model, "classes_", of_targets if len(of_targets) > 1 else ["coefficient"])
+    titles = [str(label) for label in labels][-table.shape[1] :]
     width = min(max(map(len, names)), 60)
     say()
     say(" " * width + "".join(f"  {title:>15}" for title in titles))
@@ -75,7 +80,7 @@ def as_json(model: Any, roles: Roles) -> dict[str, Any]:
     description = {
         "estimator": type(model).__name__,
         "parameters": model.get_params(),
-        "target": roles.target.name or None,
+        "target": names[0] if len(names := [target.name or None for target in roles.targets]) == 1 else names,
         "features": coefficient_names(model, roles),
     }
     return {
@@ -89,6 +94,6 @@ def plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, dict):
         return {str(key): plain(each) for key, each in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [plain(each) for each in value]
     return None if isinstance(value, float) and not np.isfinite(value) else value

@@ -26,7 +26,7 @@ LEVEL_BYTES = 64  # about what Python takes for a short text
 
 class Rows(NamedTuple):
     features: dict[str, NDArray[Any] | Texts] | Csr | list[dict[str, Any]]
-    y: Floats  # quantities, or codes of classes; NaN if not known
+    y: Floats  # quantities, with a column for each of several targets, or codes of classes; NaN if not known
     weights: Floats | None
 
     @property
@@ -36,7 +36,7 @@ class Rows(NamedTuple):
         assert isinstance(self.features, dict)
         coded = [cells for cells in self.features.values() if isinstance(cells, Texts)]
         levels = sum(len(cells.spellings) for cells in coded)
-        return len(self.y) * (8 * len(self.features) - 4 * len(coded) + 16) + LEVEL_BYTES * levels
+        return len(self.y) * (8 * len(self.features) - 4 * len(coded) + 8) + self.y.nbytes + LEVEL_BYTES * levels
 
     def table(self, roles: Roles) -> Table:
         assert isinstance(self.features, dict)
@@ -136,11 +136,12 @@ class Sieve:
             whole &= ~is_gap
         return whole
 
-    def rows(self, block: Block, whole: Mask | None) -> Rows:
+    def rows(self, block: Block, whole: Mask | None, targets: Sequence[Column]) -> Rows:
         kept = slice(None) if whole is None else whole
         count = block.batch.rows if whole is None else int(np.count_nonzero(whole))
         features: dict[str, NDArray[Any] | Texts] = {}
-        y, weights = None, None
+        ys: dict[Column, Floats] = {}
+        weights = None
         for column, cells in block.cells.items():
             cells = (
                 Texts(cells.codes[kept], cells.spellings) if isinstance(cells, Texts) else Quantities(cells[0][kept])
@@ -148,12 +149,13 @@ class Sieve:
             if column.role == "feature":
                 features[column.name] = cells if isinstance(cells, Texts) else cells.values
             elif isinstance(cells, Texts):
-                y = None if self.classes is None else self.classes.encode(cells)
+                ys |= {} if self.classes is None else {column: self.classes.encode(cells)}
             elif column.role == "target":
-                y = cells.values.astype(np.float64, copy=False)
+                ys[column] = cells.values.astype(np.float64, copy=False)
             else:
                 weights = cells.values.astype(np.float64, copy=False)
-        y = np.full(count, np.nan) if y is None else y
+        each = [ys[target] if target in ys else np.full(count, np.nan) for target in targets]
+        y = each[0] if len(each) == 1 else np.array(each).T
         if (records := block.batch.records) is not None:
             return Rows(records if whole is None else list(compress(records, whole)), y, weights)
         return Rows(features if block.batch.sparse is None else sparse_rows(block.batch.sparse, whole), y, weights)

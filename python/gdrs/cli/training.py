@@ -18,7 +18,7 @@ from gdrs.cli.opening import file_options, opened
 from gdrs.cli.output import check_output
 from gdrs.cli.reader import Reader
 from gdrs.cli.rows import Classes, Rows, Sieve, needed_to_learn, shifted
-from gdrs.cli.score import Score
+from gdrs.cli.score import Scores
 from gdrs.cli.source import FileOptions
 from gdrs.cli.spool import Spool
 from gdrs.cli.terminal import counted, listed, note, progress
@@ -44,6 +44,7 @@ def fit(arguments: Namespace) -> None:
             closing.close()
             keys = every_key(inputs, options, error)
             roles, spool, classes = read_files(inputs, arguments, options, closing, keys)
+        model.offset = roles.offset
         labels = None if classes is None else classes.labels()
         width = 0 if roles.first_index is None else settle_indices(spool, roles)
 
@@ -58,10 +59,12 @@ def fit(arguments: Namespace) -> None:
 
         with progress("fitting", "epochs") as advance:
             learn, given = (model.fit, next(open_blocks())) if len(spool) == 1 else (model.fit_blocks, [open_blocks])
-            learn(*given, callback=lambda state: advance(1, f"loss {state.objective:.6g}"))
-        score = Score(labels)
+            # With a callback, several targets would not share their passes.
+            show = None if len(roles.targets) > 1 else lambda state: advance(1, f"loss {state.objective:.6g}")
+            learn(*given, callback=show)
+        scores = Scores(roles.targets, labels)
         for rows in spool:
-            score.add(rows, model.predict(features(rows)))
+            scores.add(rows, model.predict(features(rows)))
 
     model.table_ = roles.to_table()
     if output:
@@ -69,7 +72,8 @@ def fit(arguments: Namespace) -> None:
     report.fact("Read", f"{counted(spool.rows, 'row')} of {counted(len(roles.columns) + width, 'column')}")
     report.print_columns(model, roles)
     report.print_coefficients(model, roles, report.FIRST_COEFFICIENTS)
-    report.fact("Score", score)
+    for line in scores.lines():
+        report.fact("Score", line)
     report.print_gap(model)
     report.fact("Saved", output or "nowhere: give -o MODEL to keep it")
 
@@ -114,7 +118,7 @@ def read_files(
                 if problems.has_seen_enough:
                     break
                 if not problems.is_fatal:
-                    spool.append(sieve.rows(block, sieve.whole_rows(block, needed, keep_empty=False)))
+                    spool.append(sieve.rows(block, sieve.whole_rows(block, needed, keep_empty=False), roles.targets))
             if problems.has_seen_enough:
                 break
             reader.refuse_total()
