@@ -139,6 +139,7 @@ impl Measured {
         } else {
             // The fit is taken to be the minimum, where the penalty balances the loss.
             let balance = |j: usize| match theta.coef(k)[j] {
+                coef if penalty.bounds(j).contains(&coef) => -slope(j),
                 0.0 => (-slope(j)).clamp(-penalty.l1(j), penalty.l1(j)),
                 coef => penalty.l1(j).copysign(coef) + penalty.l2(j) * coef,
             };

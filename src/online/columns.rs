@@ -272,7 +272,7 @@ impl Update<'_> {
         let stream = &mut *self.stream;
         for &slot in slots {
             let (column, cells) = (stream.layout.matrix[slot], stream.cells_at(slot));
-            let (l1, l2) = self.penalty.map_or((0.0, 0.0), |own| (own.l1(column as usize), own.l2(column as usize)));
+            let (l1, l2) = (self.restrictions.l1(column), self.restrictions.l2(column));
             let beliefs = stream.memories.iter().flat_map(|memory| {
                 memory.outputs.iter().map(move |output| {
                     let Head { sums, coef, anchor, .. } = &output.head;
@@ -307,7 +307,7 @@ impl Update<'_> {
         let cells = stream.tail.cells[old];
         let nonzeros = cells.nonzeros(scaling.total);
         let mean = f64::from(scaling.fit_intercept) * nonzeros.mean * cells.activity() / scaling.total;
-        let keeps_precision = cells.is_indicator() || self.penalty.is_some() || stream.prior.is_none();
+        let keeps_precision = cells.is_indicator() || self.restrictions.apply() || stream.prior.is_none();
         let mut beliefs = stream.tail.beliefs[old * parts..].iter();
         for memory in &mut stream.memories {
             memory.units[slot] = scaling.unit(nonzeros);
@@ -316,7 +316,7 @@ impl Update<'_> {
                 let (target, one_row) = (sums.columns(), output.masses * memory.units[slot]);
                 let precision = if keeps_precision { left * belief.precision } else { one_row };
                 (coef[slot], anchor[slot]) = (belief.coef, belief.coef);
-                let estimate = if self.penalty.is_some() && belief.precision > 0.0 {
+                let estimate = if self.restrictions.apply() && belief.precision > 0.0 {
                     belief.pull / belief.precision
                 } else {
                     belief.coef

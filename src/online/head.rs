@@ -1,5 +1,5 @@
 //! One output's coefficients for the columns in the matrix: the exact minimum of the remembered rows' parabolas, the
-//! prior and the penalty. A row is a step of recursive least squares,
+//! prior and the penalty, within the bounds. A row is a step of recursive least squares,
 //!
 //! ```text
 //! w := w + (sum over past rows of h x x' + ridge)^-1 * h * (y - margin) * x
@@ -8,11 +8,12 @@
 //! which is the SGD rule with a matrix in place of the rate.
 
 use super::factor::{Factor, Fit};
+use super::restrictions::Restrictions;
 use super::sums::Sums;
 use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::simd::{self, Buffer, Cpu};
-use crate::problem::penalty::{Penalty, soft_threshold};
+use crate::problem::penalty::soft_threshold;
 
 /// Coefficients whose squared errors are this many times the targets' own squares have met a wild cell. A step from them
 /// would be the difference of two huge numbers, so the minimum is sought from zero.
@@ -40,7 +41,7 @@ pub struct Restraint<'a> {
     pub units: &'a [f64],
     /// What forgetting has left of the prior since it was last renewed.
     pub prior_share: f64,
-    pub penalty: Option<&'a Penalty>,
+    pub restrictions: &'a Restrictions,
     /// Of the remembered rows, whose mean loss the penalty is added to.
     pub weight: f64,
 }
@@ -64,12 +65,23 @@ impl Scratch {
 
 impl Restraint<'_> {
     #[inline(always)]
-    fn has_l1(&self) -> bool {
-        self.penalty.is_some_and(Penalty::has_l1)
+    fn has_kinks(&self) -> bool {
+        self.restrictions.has_kinks
     }
 
     fn l1(&self, j: usize) -> f64 {
-        self.penalty.map_or(0.0, |penalty| self.weight * penalty.l1(self.columns[j] as usize))
+        self.weight * self.restrictions.l1(self.columns[j])
+    }
+
+    fn confined(&self, j: usize, coef: f64) -> f64 {
+        self.restrictions.confined(self.columns[j], coef)
+    }
+
+    /// The first kink that `coef` meets on its way along `step`, and the share of the step that takes it there.
+    fn next_kink(&self, j: usize, coef: f64, step: f64) -> (f64, f64) {
+        let bound = self.restrictions.bounds(self.columns[j])[usize::from(step > 0.0)];
+        let kink = if coef * step < 0.0 && self.l1(j) > 0.0 && bound * step > 0.0 { 0.0 } else { bound };
+        (kink, if step == 0.0 { f64::INFINITY } else { (kink - coef) / step })
     }
 }
 
@@ -94,16 +106,18 @@ impl Head {
         for (ridge, &unit) in ridge.iter_mut().zip(restraint.units) {
             *ridge = if unit > 0.0 { (strength * unit).max(SMALLEST) } else { 0.0 };
         }
-        if let Some(penalty) = restraint.penalty {
+        if restraint.restrictions.has_l2 {
             for (ridge, &column) in ridge.iter_mut().zip(restraint.columns) {
-                *ridge += if *ridge > 0.0 { restraint.weight * penalty.l2(column as usize) } else { 0.0 };
+                *ridge += if *ridge > 0.0 { restraint.weight * restraint.restrictions.l2(column) } else { 0.0 };
             }
         }
     }
 
-    /// Zeroes the ridge of the columns that an `l1` penalty holds at zero.
-    fn keep_to_support(&self, ridge: &mut [f64]) {
-        ridge.iter_mut().zip(self.coef.iter()).filter(|(_, coef)| **coef == 0.0).for_each(|(ridge, _)| *ridge = 0.0);
+    /// Zeroes the ridge of the columns whose coefficients lie on a kink.
+    fn keep_to_support(&self, restraint: &Restraint, ridge: &mut [f64]) {
+        for ((ridge, &coef), &column) in ridge.iter_mut().zip(self.coef.iter()).zip(restraint.columns) {
+            *ridge = if restraint.restrictions.pins(column, coef) { 0.0 } else { *ridge };
+        }
     }
 
     /// Ages the factor by a row and brings its ridge up to date. Returns the margin of `row`.
@@ -119,11 +133,11 @@ impl Head {
     ) -> Result<f64> {
         self.factor.fade(retention);
         self.write_ridge(restraint, &mut scratch.ridge);
-        if restraint.has_l1() {
-            self.keep_to_support(&mut scratch.ridge);
+        if restraint.has_kinks() {
+            self.keep_to_support(restraint, &mut scratch.ridge);
         }
         let fit = self.factor.compare(&scratch.ridge);
-        self.is_settled &= fit == Fit::Same && !restraint.has_l1();
+        self.is_settled &= fit == Fit::Same && !restraint.has_kinks();
         if fit == Fit::Far {
             self.factor.follow(&self.sums, retention, &scratch.ridge, team)?;
         }
@@ -167,8 +181,8 @@ impl Head {
     /// Moves the coefficients to the minimum, from the sums alone.
     #[inline(never)]
     pub fn solve(&mut self, restraint: &Restraint, scratch: &mut Scratch, team: &Team) -> Result<()> {
-        if restraint.has_l1() {
-            return self.solve_lasso(restraint, scratch, team);
+        if restraint.has_kinks() {
+            return self.solve_with_kinks(restraint, scratch, team);
         }
         let Scratch { ridge, row: downhill, .. } = scratch;
         self.write_ridge(restraint, ridge);
@@ -189,7 +203,7 @@ impl Head {
         let limit = FAR_OFF * sums.column(columns)[0];
         let gain = |j: usize| downhill[j] / (sums.column(j)[0] + ridge[j]) * downhill[j];
         if (0..columns).any(|j| gain(j) > limit) {
-            (0..columns).filter(|&j| ridge[j] > 0.0).for_each(|j| self.coef[j] = 0.0);
+            (0..columns).filter(|&j| ridge[j] > 0.0).for_each(|j| self.coef[j] = restraint.confined(j, 0.0));
             self.write_downhill(restraint, ridge, downhill);
         }
     }
@@ -206,14 +220,16 @@ impl Head {
         }
     }
 
-    /// Coordinate steps find the support and its signs, and a solve finishes on it.
-    fn solve_lasso(&mut self, restraint: &Restraint, scratch: &mut Scratch, team: &Team) -> Result<()> {
+    /// Coordinate steps find which coefficients are off the kinks, and their signs. A solve finishes on those.
+    fn solve_with_kinks(&mut self, restraint: &Restraint, scratch: &mut Scratch, team: &Team) -> Result<()> {
         /// A row seldom needs more than one round. What these leave undone, the next solve takes up.
         const MOST_ROUNDS: usize = 200;
         /// A slope must pass its threshold by more than rounding, or a column could enter and leave for ever.
         const MARGIN: f64 = 1.0 + 1e-9;
+        /// A gain below this share of the targets' squares is rounding too.
+        const ROUNDING: f64 = 1e-28;
         let (Scratch { ridge, row: downhill, step, .. }, columns) = (scratch, self.sums.columns());
-        let mut is_solved = false;
+        let (mut is_solved, least_gain) = (false, ROUNDING * self.sums.column(columns)[0]);
         self.is_settled = false;
         for round in 0..MOST_ROUNDS {
             self.write_ridge(restraint, ridge);
@@ -224,10 +240,15 @@ impl Head {
             }
             let mut has_entered = false;
             for j in (0..columns).filter(|&j| ridge[j] > 0.0) {
-                let enters = self.coef[j] == 0.0 && downhill[j].abs() > MARGIN * restraint.l1(j);
-                if enters || (self.coef[j] != 0.0 && round > 0 && !is_solved) {
-                    let curvature = self.sums.column(j)[0] + ridge[j];
-                    let new = soft_threshold(downhill[j] + curvature * self.coef[j], restraint.l1(j)) / curvature;
+                let (coef, is_pinned) = (self.coef[j], restraint.restrictions.pins(restraint.columns[j], self.coef[j]));
+                let curvature = self.sums.column(j)[0] + ridge[j];
+                let best_under =
+                    |l1: f64| restraint.confined(j, soft_threshold(downhill[j] + curvature * coef, l1) / curvature);
+                let gain_under = |l1: f64| curvature * (best_under(l1) - coef).powi(2);
+                let enters =
+                    is_pinned && gain_under(restraint.l1(j) * if coef == 0.0 { MARGIN } else { 1.0 }) > least_gain;
+                if enters || (!is_pinned && round > 0 && !is_solved) {
+                    let new = best_under(restraint.l1(j));
                     let change = new - std::mem::replace(&mut self.coef[j], new);
                     (0..columns).for_each(|i| downhill[i] -= change * self.sums.at(i, j));
                     downhill[j] -= change * ridge[j];
@@ -237,18 +258,18 @@ impl Head {
             if is_solved && !has_entered {
                 break;
             }
-            self.keep_to_support(ridge);
+            self.keep_to_support(restraint, ridge);
             self.factor.follow(&self.sums, 1.0, ridge, team)?;
             for j in 0..columns {
                 downhill[j] = if ridge[j] > 0.0 { downhill[j] - restraint.l1(j).copysign(self.coef[j]) } else { 0.0 };
             }
             step.fill(0.0);
             self.factor.solve(ridge, downhill, step);
-            // The step holds only while every sign does.
-            let to_zero = |coef: f64, step: f64| if coef * step < 0.0 { -coef / step } else { f64::INFINITY };
-            let length = (0..columns).map(|j| to_zero(self.coef[j], step[j])).fold(1.0, f64::min);
-            for (coef, &step) in self.coef.iter_mut().zip(step.iter()) {
-                *coef = if to_zero(*coef, step) <= length { 0.0 } else { *coef + length * step };
+            // The step holds only as far as the first kink.
+            let length = (0..columns).map(|j| restraint.next_kink(j, self.coef[j], step[j]).1).fold(1.0, f64::min);
+            for (j, (coef, &step)) in self.coef.iter_mut().zip(&step[..columns]).enumerate() {
+                let (kink, share) = restraint.next_kink(j, *coef, step);
+                *coef = if share <= length { kink } else { restraint.confined(j, *coef + length * step) };
             }
             is_solved = length == 1.0;
         }

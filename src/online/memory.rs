@@ -3,11 +3,11 @@
 //! Those counts are fixed, so that it does not matter how the stream is cut into calls.
 
 use super::head::{Head, Restraint};
+use super::restrictions::Restrictions;
 use super::sums::Sums;
 use super::tail::{Boldness, Holding};
 use super::tally::{remembered_rows, retention};
 use crate::base::simd::{self, Buffer};
-use crate::problem::penalty::Penalty;
 
 #[derive(Clone)]
 pub struct Memory {
@@ -169,14 +169,14 @@ impl Memory {
     }
 
     #[inline(always)]
-    pub fn restraint<'a>(&self, columns: &'a [u32], units: &'a [f64], penalty: Option<&'a Penalty>) -> Restraint<'a> {
-        Restraint { columns, units, prior_share: self.prior_share, penalty, weight: self.weight }
+    pub fn restraint<'a>(&self, columns: &'a [u32], units: &'a [f64], restrictions: &'a Restrictions) -> Restraint<'a> {
+        Restraint { columns, units, prior_share: self.prior_share, restrictions, weight: self.weight }
     }
 
     #[inline(always)]
-    pub fn holding(&self, output: usize, usual_strength: f64, has_penalty: bool) -> Holding {
+    pub fn holding(&self, output: usize, usual_strength: f64, restrictions: &Restrictions) -> Holding {
         let strength = usual_strength / self.outputs[output].boldness.factor;
-        Holding { strength, weight: has_penalty.then_some(self.weight), clock: self.clock }
+        Holding { strength, weight: restrictions.are_any().then_some(self.weight), clock: self.clock }
     }
 }
 

@@ -17,6 +17,7 @@ mod head;
 mod memory;
 mod newton;
 mod parabola;
+mod restrictions;
 mod review;
 mod row;
 mod rows;
@@ -40,12 +41,12 @@ use crate::base::simd::{self, Buffer};
 use crate::base::theta::Theta;
 use crate::data::{Block, Pick};
 use crate::problem::loss::Loss;
-use crate::problem::penalty::{Penalty, Strength};
 use crate::problem::scale::{Nonzeros, effective_weight};
 use crate::settings::Settings;
 use cells::{Cells, Line, Scaling};
 use columns::Layout;
 use memory::Memory;
+use restrictions::Restrictions;
 use review::Prior;
 use tail::Tail;
 use targets::{LabelOrder, ResidualScale, are_sorted};
@@ -73,13 +74,16 @@ pub struct Stream {
     spare: Spare,
 }
 
-/// Working space, kept between calls only to save allocating it for every row. A copy starts without.
+/// Working space, kept between calls only to save making it for every row. A copy starts without.
 #[derive(Default)]
-struct Spare(Option<Box<Scratch>>);
+struct Spare {
+    scratch: Option<Box<Scratch>>,
+    restrictions: Option<Box<Restrictions>>,
+}
 
 impl Clone for Spare {
     fn clone(&self) -> Self {
-        Self(None)
+        Self::default()
     }
 }
 
@@ -143,8 +147,7 @@ struct Update<'a> {
     team: &'a Team<'a>,
     /// With its scale.
     loss: Loss,
-    /// Unless it is zero. `l2="auto"` is a part of the prior.
-    penalty: Option<&'a Penalty>,
+    restrictions: &'a Restrictions,
 }
 
 impl Stream {
@@ -263,19 +266,24 @@ impl Stream {
 
     fn update(&mut self, call: Call, learn: impl FnOnce(&mut Update) -> Result<()>) -> Result<()> {
         let Call { theta, tally, settings, team } = call;
+        let known = self.spare.restrictions.take().filter(|known| known.are_of(settings) && !self.is_edited);
+        let mut restrictions = known.unwrap_or_else(|| Box::new(Restrictions::new(settings)));
+        let has_new_bounds = restrictions.confine_new_columns(theta);
         if self.is_edited {
             self.take_edits(theta, tally)?;
         }
-        let penalty = Penalty::new(settings.l1.clone(), settings.l2.clone().unwrap_or(Strength::ZERO));
-        let penalty = Some(&penalty).filter(|penalty| penalty.has_l1() || penalty.has_l2());
-        let mut scratch = self.spare.0.take().unwrap_or_else(|| Box::new(Scratch::new(self)));
-        let loss = self.loss(settings.loss);
-        let mut update = Update { stream: self, scratch: &mut scratch, theta, tally, settings, team, loss, penalty };
+        if has_new_bounds {
+            self.confine(&restrictions, tally.weight, settings.fit_intercept);
+        }
+        let mut scratch = self.spare.scratch.take().unwrap_or_else(|| Box::new(Scratch::new(self)));
+        let (loss, stream) = (self.loss(settings.loss), &mut *self);
+        let mut update =
+            Update { stream, scratch: &mut scratch, theta, tally, settings, team, loss, restrictions: &restrictions };
         update.adopt_settings();
         learn(&mut update)?;
         update.put_back();
         self.publish_matrix(theta);
-        self.spare.0 = Some(scratch);
+        self.spare = Spare { scratch: Some(scratch), restrictions: Some(restrictions) };
         Ok(())
     }
 
@@ -361,9 +369,9 @@ impl Update<'_> {
         if self.stream.prior.is_none() && has_rows {
             self.shrink_fitted_tail();
         }
-        let (stream, stated) = (&mut *self.stream, [self.settings.half_life.unwrap_or(f64::INFINITY)]);
-        let (half_lives, prior) =
-            (if self.settings.auto_half_life { &HALF_LIVES[..] } else { &stated }, Prior::of(self.settings));
+        let (prior, stream, stated) =
+            (self.prior(), &mut *self.stream, [self.settings.half_life.unwrap_or(f64::INFINITY)]);
+        let half_lives = if self.settings.auto_half_life { &HALF_LIVES[..] } else { &stated };
         let has_half_lives = stream.memories.iter().map(|memory| &memory.half_life).eq(half_lives);
         if has_half_lives && stream.prior == Some(prior) {
             return;

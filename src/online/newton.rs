@@ -239,7 +239,7 @@ impl Update<'_> {
     /// The curvature of the parabolas and the ridge along the step from `point` to the coefficients.
     fn curvature_from(&mut self, point: &[(Buffer, f64)]) -> f64 {
         let memory = &self.stream.memories[0];
-        let restraint = memory.restraint(&self.stream.layout.matrix, &self.scratch.units, self.penalty);
+        let restraint = memory.restraint(&self.stream.layout.matrix, &self.scratch.units, self.restrictions);
         let of_output = |(output, (coef, intercept)): (&super::memory::Output, &(Buffer, f64))| {
             let mut change = output.head.coef.clone();
             simd::add_scaled(&mut change, -1.0, coef);

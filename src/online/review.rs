@@ -8,7 +8,6 @@ use crate::base::error::Result;
 use crate::base::simd::{self, dispatch};
 use crate::data::runs;
 use crate::problem::scale::WILD;
-use crate::settings::Settings;
 
 /// The weakest prior, as a share of the rows' mass. Any less, and rounding would decide between collinear columns.
 const LEAST_SHARE: f64 = 1e-12;
@@ -25,15 +24,14 @@ pub struct Prior {
     pub by_auto_l2: bool,
 }
 
-impl Prior {
-    pub fn of(settings: &Settings) -> Self {
-        // Only least squares has an exact answer to keep to. Another loss would be misled for good by wild first steps.
-        let is_exact_ridge = settings.loss.has_constant_curvature() && settings.has_l2();
-        Self { by_evidence: settings.prior && !is_exact_ridge, by_auto_l2: settings.l2.is_none() }
-    }
-}
-
 impl Update<'_> {
+    pub(super) fn prior(&self) -> Prior {
+        let by_auto_l2 = self.settings.l2.is_none();
+        // Only least squares has an exact answer to keep to. Another loss would be misled for good by wild first steps.
+        let is_exact_ridge = self.loss.has_constant_curvature() && (by_auto_l2 || self.restrictions.has_l2);
+        Prior { by_evidence: self.settings.prior && !is_exact_ridge, by_auto_l2 }
+    }
+
     /// After a row: renews and reviews the priors that are due.
     pub(super) fn see_to_priors(&mut self) -> Result<()> {
         for index in 0..self.stream.memories.len() {
@@ -56,7 +54,7 @@ impl Update<'_> {
         let memory = &mut self.stream.memories[index];
         memory.renew_prior(self.tally.rows);
         memory.blend_units(&self.scratch.live_units, false, &mut self.scratch.units);
-        let restraint = memory.restraint(&self.stream.layout.matrix, &self.scratch.units, self.penalty);
+        let restraint = memory.restraint(&self.stream.layout.matrix, &self.scratch.units, self.restrictions);
         let mut heads = memory.outputs.iter_mut().zip(&mut self.scratch.heads);
         heads.try_for_each(|(output, scratch)| output.head.solve(&restraint, scratch, self.team))
     }
@@ -66,6 +64,7 @@ impl Update<'_> {
         dispatch!(cpu => for (units, cells) in lines.iter_mut().zip(&self.stream.cells) {
             *units = cells.units_and_means(cpu, scaling).0;
         });
+        self.stream.layout.clear_held(self.restrictions, &mut self.scratch.live_units);
     }
 
     pub(super) fn schedule_review(&mut self, index: usize) {
@@ -125,7 +124,7 @@ impl Update<'_> {
     }
 
     fn matrix_strength(&self, memory: &Memory, output: &Output) -> f64 {
-        let (prior, sums) = (Prior::of(self.settings), &output.head.sums);
+        let (prior, sums) = (self.prior(), &output.head.sums);
         let weakest = if prior.by_auto_l2 { self.unit_weight() } else { LEAST_SHARE * sums.mass };
         let live = memory.units.iter().filter(|&&unit| unit > 0.0).count() as f64;
         let degrees_of_freedom = memory.rows - f64::from(self.settings.fit_intercept);
@@ -153,7 +152,7 @@ impl Update<'_> {
             let noise = self.noise(&self.stream.memories[index].outputs[k]);
             self.stream.memories[index].outputs[k].boldness.review(noise);
         }
-        if self.penalty.is_none() && !self.stream.memories[index].forgets() {
+        if !self.restrictions.apply() && !self.stream.memories[index].forgets() {
             return;
         }
         self.sweep_tail(|update| {
@@ -166,7 +165,7 @@ impl Update<'_> {
     }
 
     pub(super) fn holding(&self, index: usize, output: usize) -> Holding {
-        self.stream.memories[index].holding(output, self.usual_tail_strength(), self.penalty.is_some())
+        self.stream.memories[index].holding(output, self.usual_tail_strength(), self.restrictions)
     }
 
     /// At this strength the tail's signal is expected to be as large as the noise, or for numbers twice that.
@@ -190,7 +189,7 @@ impl Update<'_> {
         for slots in runs(0..self.stream.tail.len(), COLUMNS_AT_ONCE) {
             let (Stream { tail, .. }, active) = (&*self.stream, &mut self.scratch.active);
             dispatch!(cpu => {
-                active.take_out(cpu, tail, slots.map(|slot| slot as u32), self.penalty);
+                active.take_out(cpu, tail, slots.map(|slot| slot as u32), self.restrictions);
                 active.observe_none(cpu, scaling, mean_weight);
             });
             visit(self);

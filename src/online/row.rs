@@ -45,7 +45,7 @@ impl Update<'_> {
             }
             if tail > 0 && !self.scratch.is_tail_active {
                 self.put_back();
-                self.scratch.active.take_out(cpu, &self.stream.tail, 0..tail as u32, self.penalty);
+                self.scratch.active.take_out(cpu, &self.stream.tail, 0..tail as u32, self.restrictions);
                 self.scratch.is_tail_active = true;
             }
             let Scratch { row: head_row, active, .. } = &mut *self.scratch;
@@ -76,7 +76,7 @@ impl Update<'_> {
             }
         }
         let Scratch { active, in_tail, .. } = &mut *self.scratch;
-        dispatch!(cpu => active.take_out(cpu, &self.stream.tail, in_tail.iter().map(|entry| entry.0), self.penalty));
+        dispatch!(cpu => active.take_out(cpu, &self.stream.tail, in_tail.iter().map(|entry| entry.0), self.restrictions));
         active.set_values(in_tail, |entry| entry.1);
     }
 
@@ -116,6 +116,7 @@ impl Update<'_> {
                 cells.add(cpu, [(row, weight)].into_iter());
                 *units = cells.units_and_means(cpu, scaling).0;
             }
+            self.stream.layout.clear_held(self.restrictions, live_units);
             if !self.stream.tail.is_empty() {
                 let length = active.observe(cpu, weight, scaling, mean_weight);
                 let (mean, share) = (&mut self.stream.tail_length, recency(self.tally.rows));
@@ -134,7 +135,7 @@ impl Update<'_> {
     pub(super) fn step(&mut self, index: usize, target: f64, weight: f64, retention: f64) -> Result<f64> {
         let loss = dispatch!(cpu => self.step_on(cpu, index, target, weight, retention))?;
         let memory = &mut self.stream.memories[index];
-        let restraint = memory.restraint(&self.stream.layout.matrix, &self.scratch.units, self.penalty);
+        let restraint = memory.restraint(&self.stream.layout.matrix, &self.scratch.units, self.restrictions);
         for (output, scratch) in memory.outputs.iter_mut().zip(&mut self.scratch.heads) {
             // One row fixes no coefficients without a prior, and the review that chooses the first is next.
             if !output.head.is_settled && output.head.strength > 0.0 {
@@ -154,10 +155,10 @@ impl Update<'_> {
         let (memory, outputs) = (&mut memories[index], heads.len());
         let is_exact = self.loss.has_constant_curvature() && tail.is_empty();
         memory.blend_units(live_units, !is_exact, units);
-        let restraint = memory.restraint(&layout.matrix, units, self.penalty);
+        let restraint = memory.restraint(&layout.matrix, units, self.restrictions);
 
         for k in 0..outputs {
-            let (holding, output) = (memory.holding(k, usual_strength, self.penalty.is_some()), &mut memory.outputs[k]);
+            let (holding, output) = (memory.holding(k, usual_strength, self.restrictions), &mut memory.outputs[k]);
             let rest =
                 output.head.meet(cpu, row, retention, &restraint, &mut heads[k], self.team)? + output.own_intercept;
             shares[k] =
@@ -172,7 +173,7 @@ impl Update<'_> {
         parabolas.find(&shaping, &Prediction { target, weight, margins, variances });
 
         for (k, &Parabola { mass, residual }) in parabolas.found.iter().enumerate() {
-            let (holding, output) = (memory.holding(k, usual_strength, self.penalty.is_some()), &mut memory.outputs[k]);
+            let (holding, output) = (memory.holding(k, usual_strength, self.restrictions), &mut memory.outputs[k]);
             let target = self.loss.has_constant_curvature().then(|| target - output.own_intercept - shares[k].margin);
             let (noise, total) = (mass.recip(), mass.recip() + variances[k]);
             if total.is_finite() && !is_exact {

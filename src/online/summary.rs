@@ -118,7 +118,7 @@ impl Update<'_> {
     pub(super) fn shrink_fitted_tail(&mut self) {
         let (scaling, Stream { tail, memories, .. }) = (self.scaling(), &mut *self.stream);
         let degrees_of_freedom = memories[0].rows - tail.len() as f64 - f64::from(scaling.fit_intercept);
-        let is_penalised = self.penalty.is_some() || self.settings.l2.is_none();
+        let is_penalised = self.restrictions.apply() || self.settings.l2.is_none();
         if tail.is_empty() || is_penalised || !self.loss.is_of_residual() || degrees_of_freedom < 1.0 {
             return;
         }

@@ -8,9 +8,10 @@
 //! So what the other columns are unsure of counts as noise. A row costs only its non-zeros.
 
 use super::cells::{Cells, Line, Scaling};
+use super::restrictions::Restrictions;
 use crate::base::simd::{self, Cpu, LANES, Lanes, Select, SimdBase, SimdFloat, SimdMask, exp, load, splat};
 use crate::base::theta::Theta;
-use crate::problem::penalty::Penalty;
+use crate::problem::penalty::UNBOUNDED;
 use crate::problem::scale::WILD;
 
 /// A column that is this seldom zero moves about its mean, so that a timestamp does not act as a second intercept.
@@ -81,13 +82,15 @@ struct Columns {
     units: Line,
     l1: Line,
     l2: Line,
+    /// Set only under restrictions.
+    bounds: [Line; 2],
 }
 
 /// What holds one part's coefficients back, and how far its memory has faded.
 #[derive(Clone, Copy)]
 pub struct Holding {
     pub strength: f64,
-    /// Of the remembered rows, if there is a penalty.
+    /// Of the remembered rows, if there are restrictions.
     pub weight: Option<f64>,
     /// The logarithm of what is left of the very first row.
     pub clock: f64,
@@ -152,9 +155,10 @@ impl Active {
         cpu: C,
         tail: &Tail,
         slots: impl Iterator<Item = u32>,
-        penalty: Option<&Penalty>,
+        restrictions: &Restrictions,
     ) {
         self.slots.extend(slots);
+        let is_restricted = restrictions.are_any();
         let (count, parts) = (self.slots.len().div_ceil(LANES), tail.beliefs.len() / tail.len().max(1));
         self.lines.resize(count, Columns::default());
         self.beliefs.clear();
@@ -169,9 +173,10 @@ impl Active {
                         (belief.precision, belief.pull, belief.stamp);
                     (own.coef[lane], own.anchor[lane], own.prior[lane]) = (belief.coef, belief.anchor, belief.prior);
                 }
-                if let Some(penalty) = penalty {
-                    let column = tail.columns[slot as usize] as usize;
-                    (own.l1[lane], own.l2[lane]) = (penalty.l1(column), penalty.l2(column));
+                if is_restricted {
+                    let column = tail.columns[slot as usize];
+                    (own.l1[lane], own.l2[lane]) = (restrictions.l1(column), restrictions.l2(column));
+                    [own.bounds[0][lane], own.bounds[1][lane]] = restrictions.bounds(column);
                 }
             }
         }
@@ -313,14 +318,17 @@ impl Columns {
         let (zero, prior) = (splat(cpu, 0.0), load(cpu, &self.units) * holding.strength);
         let mut precision = load(cpu, &belief.precision) + prior;
         let mut pull = prior.mul_add(load(cpu, &belief.anchor), load(cpu, &belief.pull));
+        let (mut takes_part, [mut lower, mut upper]) =
+            (prior.simd_gt(f64::MIN_POSITIVE), [zero + UNBOUNDED[0], zero + UNBOUNDED[1]]);
         if let Some(weight) = holding.weight {
+            (lower, upper) = (load(cpu, &self.bounds[0]), load(cpu, &self.bounds[1]));
+            takes_part &= lower.simd_lt(upper);
             let threshold = load(cpu, &self.l1) * weight;
             precision = load(cpu, &self.l2).mul_add(weight, precision);
             pull -= pull.max(-threshold).min(threshold);
         }
-        let takes_part = prior.simd_gt(f64::MIN_POSITIVE);
         let variance = takes_part.select(precision.recip(), zero);
-        let coef = takes_part.select(variance * pull, load(cpu, &belief.coef));
+        let coef = takes_part.select((variance * pull).max(lower).min(upper), load(cpu, &belief.coef));
         belief.coef = *coef;
         (coef, variance)
     }
