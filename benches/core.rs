@@ -78,7 +78,7 @@ fn main() {
             continue;
         }
         report(&format!("Reading X {EPOCHS} times"), &shape, || (0..EPOCHS).for_each(|_| read_all(&values)));
-        let fixed_rate = Some(FixedRate { rate: 0.01 / columns as f64, decay: 0.0, sum: false });
+        let fixed_rate = Some(FixedRate { rate: 0.01 / columns as f64, ..FixedRate::default() });
         for (name, method, shuffle) in [
             ("Batch", Method::Batch, false),
             ("SGD in order", Method::Stochastic, false),

@@ -14,12 +14,26 @@ pub enum Method {
 }
 
 /// A numeric `learning_rate`: the textbook rule.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct FixedRate {
     pub rate: f64,
     pub decay: f64,
     /// Whether a step follows the sum of the batch's gradients, and not their mean.
     pub sum: bool,
+    /// `None` is the plain rule.
+    pub optimizer: Option<Optimizer>,
+    /// Whether an observer is shown every step, and not only the last of each epoch.
+    pub shows_steps: bool,
+}
+
+/// The first two have their momentum.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Optimizer {
+    Momentum(f64),
+    Nesterov(f64),
+    AdaGrad,
+    RmsProp,
+    Adam,
 }
 
 #[derive(Clone, Debug)]

@@ -73,7 +73,7 @@ fn the_textbook_loops_agree() {
         .flat_map(|d| every_loss().into_iter().map(move |loss| METHODS.map(|m| (d, loss, m))))
         .flatten()
     {
-        let fixed_rate = Some(FixedRate { rate: 0.01, decay: 0.01, sum: false });
+        let fixed_rate = Some(FixedRate { rate: 0.01, decay: 0.01, ..FixedRate::default() });
         let l1 = Strength::Uniform(if columns == 9 { 0.01 } else { 0.0 });
         let settings = Settings {
             method,

@@ -45,7 +45,39 @@ def softmax(y, h):
 
 
 def penalty(coef, l1, l2):
-    return l1 * np.abs(coef).sum() + (l2 * coef**2).sum() / 2
+    return (l1 * np.abs(coef)).sum() + (l2 * coef**2).sum() / 2
+
+
+class Optimizer:
+    """PyTorch's formulas, for one array of parameters."""
+
+    def __init__(self, name, momentum):
+        self.name, self.momentum, self.steps, self.first, self.second = name, momentum, 0, 0.0, 0.0
+
+    def direction(self, g):
+        """What takes the gradient's place, and the factor that a steady gradient has in it."""
+        self.steps += 1
+        match self.name:
+            case "plain":
+                return g, 1.0
+            case "momentum" | "nesterov":
+                self.first = self.momentum * self.first + g
+                return self.first if self.name == "momentum" else g + self.momentum * self.first, 1 / (
+                    1 - self.momentum
+                )
+            case "adagrad":
+                self.second = self.second + g**2
+                gain = 1 / (np.sqrt(self.second) + 1e-10)
+            case "rmsprop":
+                self.second = 0.99 * self.second + 0.01 * g**2
+                gain = 1 / (np.sqrt(self.second) + 1e-8)
+            case "adam":
+                self.first, self.second = 0.9 * self.first + 0.1 * g, 0.999 * self.second + 0.001 * g**2
+                g, gain = (
+                    self.first / (1 - 0.9**self.steps),
+                    1 / (np.sqrt(self.second / (1 - 0.999**self.steps)) + 1e-8),
+                )
+        return gain * g, gain
 
 
 def batches(method, rows, batch_size):
@@ -66,8 +98,11 @@ def descend(
     batch_size=128,
     reduction="mean",
     learning_rate_decay=0.0,
+    optimizer="plain",
+    momentum=0.9,
     l1=0.0,
     l2=0.0,
+    bounds=(-np.inf, np.inf),
     fit_intercept=True,
     sample_weight=None,
     coef_init=0.0,
@@ -78,7 +113,8 @@ def descend(
     X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
     counts = weights / weights.mean()
     coef, intercept = np.zeros((outputs, X.shape[1])) + coef_init, np.zeros(outputs) + intercept_init
-    updates, loss_curve = 0, []
+    coef, updates, loss_curve = np.clip(coef, *bounds), 0, []
+    of_coef, of_intercept = Optimizer(optimizer, momentum), Optimizer(optimizer, momentum)
 
     for _ in range(max_iter):
         seen = penalty(coef, l1, l2)
@@ -88,12 +124,12 @@ def descend(
             slopes = slopes * counts[batch, None] / len(values)
 
             rate = learning_rate / (1 + learning_rate_decay * updates)
-            if reduction == "sum":
-                rate *= len(values)
-            coef = coef - rate * (slopes.T @ X[batch] + l2 * coef)
-            coef = np.sign(coef) * np.maximum(np.abs(coef) - rate * l1, 0)
+            count = len(values) if reduction == "sum" else 1
+            direction, gain = of_coef.direction(count * (slopes.T @ X[batch] + l2 * coef))
+            coef = coef - rate * direction
+            coef = np.clip(np.sign(coef) * np.maximum(np.abs(coef) - rate * gain * count * l1, 0), *bounds)
             if fit_intercept:
-                intercept = intercept - rate * slopes.sum(axis=0)
+                intercept = intercept - rate * of_intercept.direction(count * slopes.sum(axis=0))[0]
             updates += 1
         loss_curve.append(seen)
 

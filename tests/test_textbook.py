@@ -98,6 +98,28 @@ def test_penalties_reach_the_columns_that_a_sparse_row_lacks(loss, method, l1, l
     assert_follows_the_reference(loss, method, X / 2, y, learning_rate=0.1, batch_size=4, max_iter=2, l1=l1, l2=l2)
 
 
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"bounds": (0, np.inf)},
+        {"bounds": (0.01, 0.2), "l1": 0.004, "l2": 0.3, "learning_rate_decay": 0.01},
+        {"bounds": (np.linspace(-0.3, 0.1, 40), 0.1), "l1": np.linspace(0, 0.01, 40), "l2": np.linspace(0.5, 0, 40)},
+    ],
+    ids=["not negative", "off zero", "by column"],
+)
+def test_bounds_and_penalties_by_column_follow_the_reference(loss, method, params):
+    X, y = scattered(100, 40, per_row=3)
+    for rows in (X / 2, dense(X / 2)):
+        assert_follows_the_reference(loss, method, rows, y, learning_rate=0.1, batch_size=4, max_iter=2, **params)
+
+
+def test_an_offset_is_held_at_one_from_the_first_step(method, store):
+    (X, y), params = tame(40, 4), {"learning_rate": 0.05, "l1": 0.01, "l2": 0.2, "max_iter": 3, "tol": None}
+    held = GDRegressor(method, offset=3, batch_size=7, **params).fit(store(X), y)
+    shifted = GDRegressor(method, batch_size=7, **params).fit(X[:, :3], y - X[:, 3])
+    assert_allclose(parameters(held), np.insert(parameters(shifted), 3, 1), rtol=1e-10)
+
+
 def test_the_descent_starts_from_coef_init_and_leaves_it_unchanged(loss, method):
     outputs = 3 if loss == "softmax" else 1
     coef = np.linspace(-1, 1, 4 * outputs).reshape(outputs, 4)

@@ -52,6 +52,8 @@ class Checked(NamedTuple):
     is_balanced: bool
     seed: int
     threads: int | None
+    # For `plot_path`: whether a callback is shown every step of a numeric rate.
+    shows_steps: bool = False
 
 
 def check(params: Mapping[str, Any]) -> Checked:
@@ -93,13 +95,22 @@ def check(params: Mapping[str, Any]) -> Checked:
 
 
 def check_for_fit(checked: Checked) -> None:
+    _check_optimizer(checked)
     if checked.loss == "huber" and checked.huber_delta is None and checked.learning_rate is not None:
         raise ValueError('a numeric learning_rate needs a numeric huber_delta: give one, or use learning_rate="auto"')
 
 
 def check_for_stream(checked: Checked) -> None:
+    _check_optimizer(checked)
     if (checked.half_life is not None or checked.auto_half_life) and checked.learning_rate is not None:
         raise ValueError('partial_fit with half_life needs learning_rate="auto": a constant rate forgets by itself')
+
+
+def _check_optimizer(checked: Checked) -> None:
+    if checked.optimizer != "plain" and checked.learning_rate is None:
+        raise ValueError(
+            f'optimizer="{checked.optimizer}" needs a numeric learning_rate, such as 0.01: "auto" has its own steps'
+        )
 
 
 def threads(n_jobs: object) -> int | None:

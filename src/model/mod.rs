@@ -23,6 +23,7 @@ use crate::online::{self, Call, Stream, Tally};
 use crate::problem::loss::Loss;
 use crate::problem::scale::Nonzeros;
 use crate::settings::Settings;
+use crate::solve::textbook::Moments;
 use crate::solve::{Ending, Fitted, Solution};
 use crate::table::Schema;
 use handover::LazySummary;
@@ -47,6 +48,7 @@ enum Learner {
     /// `nonzeros` is what `l2="auto"` needs, or empty.
     Textbook {
         nonzeros: Vec<Nonzeros>,
+        moments: Option<Moments>,
     },
     /// Straight after a fit with `"auto"`.
     Fitted(LazySummary),
@@ -78,7 +80,7 @@ impl Model {
     /// A model that has learned nothing.
     pub fn new(columns: usize, settings: &Settings) -> Result<Self> {
         let learner = match settings.fixed_rate {
-            Some(_) => Learner::Textbook { nonzeros: vec![] },
+            Some(_) => Learner::Textbook { nonzeros: vec![], moments: None },
             None => Learner::Stream(Box::new(Stream::new(settings.loss))),
         };
         check_model_size(settings.loss.outputs(), columns, 8.0)?;
@@ -123,7 +125,10 @@ impl Model {
         let declared_theta = data.declared_theta(theta);
         let learner = match &carryover.local {
             Some(local) => Learner::Fitted(handover::summary(data, problem.clone(), local, theta, &tally)),
-            None => Learner::Textbook { nonzeros: if settings.l2.is_none() { data.nonzeros.clone() } else { vec![] } },
+            None => Learner::Textbook {
+                nonzeros: if settings.l2.is_none() { data.nonzeros.clone() } else { vec![] },
+                moments: carryover.moments.clone(),
+            },
         };
         Self { tally, report, ..Self::of(loss, declared_theta, Strengths::of(settings), learner) }
     }
@@ -302,7 +307,7 @@ impl Model {
             Learner::Textbook { .. } if !has_rate => {
                 "learning_rate=\"auto\" cannot carry on from a fixed rate: set a number, or call fit"
             }
-            Learner::Textbook { nonzeros } if settings.l2.is_none() && nonzeros.is_empty() && has_rows => {
+            Learner::Textbook { nonzeros, .. } if settings.l2.is_none() && nonzeros.is_empty() && has_rows => {
                 "at a numeric rate, l2 cannot become \"auto\" once a model has learned rows: set it back, or call fit"
             }
             Learner::Stream(_) if has_rate && self.tally.streamed_weight > 0.0 => {

@@ -1,7 +1,7 @@
 //! A model as named values and arrays, for the model file and for pickle. `docs/model-file.md` describes each, and a
 //! change here is a change of that format.
 
-use super::{Learner, Model, Strengths, handover};
+use super::{Learner, Model, Strengths, handover, textbook};
 use crate::base::error::{Error, Result};
 use crate::base::theta::{Theta, check_model_size};
 use crate::online::{Archive, Stream, Summary, Tally, archive_nonzeros};
@@ -52,9 +52,10 @@ impl Model {
         archive.expect("intercept", loss.outputs() as f64)?;
         check_model_size(loss.outputs(), columns, 2.0)?;
         let learner = match learner.as_str() {
-            "textbook" => {
-                Learner::Textbook { nonzeros: vec![Nonzeros::default(); archive.len_of("nonzero_weight").min(columns)] }
-            }
+            "textbook" => Learner::Textbook {
+                nonzeros: vec![Nonzeros::default(); archive.len_of("nonzero_weight").min(columns)],
+                moments: None,
+            },
             "fitted" => Learner::Fitted(handover::lazy(Summary::default)),
             "stream" => Learner::Stream(Box::new(Stream::new(loss))),
             _ => return Err(Error::Invalid(format!("there is no learner named {learner:.50?}"))),
@@ -98,7 +99,10 @@ impl Model {
         self.report.loss_curve = loss_curve.into();
         self.strengths.archive(archive, columns)?;
         match &mut self.learner {
-            Learner::Textbook { nonzeros } => archive_nonzeros(nonzeros, archive),
+            Learner::Textbook { nonzeros, moments } => {
+                archive_nonzeros(nonzeros, archive)?;
+                textbook::archive_moments(moments, &self.theta, archive)
+            }
             Learner::Targets(_) => Ok(()),
             Learner::Stream(stream) => stream.archive(archive, columns),
             Learner::Fitted(lazy) => {

@@ -4,16 +4,17 @@ use super::{Learner, Model};
 use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::simd::dispatch;
+use crate::base::theta::Theta;
 use crate::data::{Block, Pick, Tile};
 use crate::dataset::Dataset;
 use crate::objective::Objective;
-use crate::online::{check_block, for_each_tile};
+use crate::online::{Archive, check_block, for_each_tile};
 use crate::pass::{MeasureShape, Source};
 use crate::problem::Problem;
 use crate::problem::loss::Loss;
 use crate::problem::scale::Nonzeros;
 use crate::settings::{FixedRate, Settings};
-use crate::solve::textbook::Rule;
+use crate::solve::textbook::{Moments, Rule};
 
 impl Model {
     /// Changes nothing unless it succeeds.
@@ -42,8 +43,12 @@ impl Model {
                 ..settings.problem(block.x.columns(), None, &nonzeros, [tally.weight, tally.squared_weight])
             },
         );
-        let (updates, unit_weight) = (tally.updates as u64, tally.weight / tally.rows);
-        let mut rule = Rule::new(settings.method, rate, updates, self.theta.without_room(), unit_weight);
+        let (start, unit_weight) = (self.theta.without_room(), tally.weight / tally.rows);
+        let mut rule = Rule::new(settings.method, rate, start, &objective.problem.penalty, unit_weight);
+        if let Learner::Textbook { moments: Some(moments), .. } = &self.learner {
+            rule.resume(moments);
+        }
+        rule.schedule.updates = tally.updates as u64;
         let seen = rule.small_steps(&objective, None)?;
         if !(seen.idle_loss * block.total_weight).is_finite() {
             // A loss that grows in proportion stays finite on a target whose square does not.
@@ -54,17 +59,17 @@ impl Model {
         tally.updates = rule.schedule.updates as f64;
         tally.record_loss(seen.loss * block.total_weight, block.total_weight, 1.0);
         (self.theta, self.tally, self.loss) = (rule.theta, tally, loss);
-        self.learner = Learner::Textbook { nonzeros };
+        self.learner = Learner::Textbook { nonzeros, moments: rule.optimizer.map(|(_, moments)| moments) };
         Ok(())
     }
 
     /// Every column's statistics, if they are `wanted` or have been kept so far.
     pub(super) fn all_nonzeros(&self, wanted: bool) -> Vec<Nonzeros> {
-        let is_kept = matches!(&self.learner, Learner::Textbook { nonzeros } if !nonzeros.is_empty());
+        let is_kept = matches!(&self.learner, Learner::Textbook { nonzeros, .. } if !nonzeros.is_empty());
         let mut all = vec![Nonzeros::default(); if wanted || is_kept { self.theta.columns() } else { 0 }];
         let mut set = |(column, own): (u32, Nonzeros)| all[column as usize] = own;
         match &self.learner {
-            Learner::Textbook { nonzeros } => (0..).zip(nonzeros.iter().copied()).for_each(set),
+            Learner::Textbook { nonzeros, .. } => (0..).zip(nonzeros.iter().copied()).for_each(set),
             _ if !wanted => {}
             Learner::Fitted(summary) => {
                 summary.columns.iter().zip(&summary.nonzeros).for_each(|(j, own)| set((*j, *own)))
@@ -74,6 +79,27 @@ impl Model {
         }
         all
     }
+}
+
+/// An optimizer's moments for these parameters, if there are any. Only the columns that have some are listed.
+pub(super) fn archive_moments(moments: &mut Option<Moments>, theta: &Theta, archive: &mut Archive) -> Result<()> {
+    if archive.len_of("optimizer") > 0 {
+        *moments = Some(Moments::zeros(0, theta));
+    }
+    let Some(Moments { code, steps, first, second }) = moments else { return Ok(()) };
+    *code = archive.number("optimizer", *code, Moments::CODES)?;
+    archive.counts([("optimizer_steps", steps)])?;
+    let has_moments =
+        |&j: &u32| (0..theta.outputs()).any(|k| [&*first, &*second].map(|own| own.coef(k)[j as usize]) != [0.0; 2]);
+    let mut listed: Vec<u32> = (0..first.columns() as u32).filter(has_moments).collect();
+    archive.rising_columns("moment_columns", &mut listed, theta.columns())?;
+    for k in 0..theta.outputs() {
+        for j in listed.iter().map(|&j| j as usize).chain([first.columns()]) {
+            archive.values([("first_moment", &mut first.padded_mut(k)[j])])?;
+            archive.counts([("second_moment", &mut second.padded_mut(k)[j])])?;
+        }
+    }
+    Ok(())
 }
 
 #[inline(always)]

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use super::arrays::{floats, unconverted};
 use crate::problem::loss::Loss;
 use crate::problem::penalty::{Bounds, Strength, UNBOUNDED};
-use crate::settings::{self, FixedRate, Method};
+use crate::settings::{self, FixedRate, Method, Optimizer};
 
 /// The estimator's parameters, already checked, in the form of `_params.Checked`. A loss looks up its own.
 #[derive(FromPyObject)]
@@ -13,6 +13,8 @@ struct Checked {
     method: String,
     learning_rate: Option<f64>,
     learning_rate_decay: f64,
+    optimizer: String,
+    momentum: f64,
     reduction: String,
     batch_size: usize,
     max_iter: usize,
@@ -29,6 +31,7 @@ struct Checked {
     is_balanced: bool,
     seed: u64,
     threads: Option<usize>,
+    shows_steps: bool,
 }
 
 #[pyclass(frozen, module = "gdrs._core")]
@@ -50,7 +53,16 @@ impl Settings {
             _ => Method::Batch,
         };
         let (decay, sum) = (checked.learning_rate_decay, checked.reduction == "sum");
-        let fixed_rate = checked.learning_rate.map(|rate| FixedRate { rate, decay, sum });
+        let optimizer = match checked.optimizer.as_str() {
+            "momentum" => Some(Optimizer::Momentum(checked.momentum)),
+            "nesterov" => Some(Optimizer::Nesterov(checked.momentum)),
+            "adagrad" => Some(Optimizer::AdaGrad),
+            "rmsprop" => Some(Optimizer::RmsProp),
+            "adam" => Some(Optimizer::Adam),
+            _ => None,
+        };
+        let shows_steps = checked.shows_steps;
+        let fixed_rate = checked.learning_rate.map(|rate| FixedRate { rate, decay, sum, optimizer, shows_steps });
         let loss = match classes {
             Some(classes) => Loss::for_classes(classes),
             None => Loss::named(&checked.loss, &|name| parameters.getattr(name).ok()?.extract().ok())?,

@@ -55,6 +55,10 @@ trait Descent {
     fn confirm(&mut self, epoch: &mut Epoch, epochs: usize, may_act: bool) -> Result<()>;
     /// In the user's units.
     fn theta(&self) -> Theta;
+    /// The parameters after each step of the last epoch but its last, if they were asked for.
+    fn earlier_steps(&mut self) -> Vec<Theta> {
+        vec![]
+    }
     fn finish(self: Box<Self>) -> Carryover;
 }
 
@@ -64,8 +68,9 @@ pub struct Carryover {
     pub loss: Loss,
     /// Under `"auto"`: the last curvature measured, and the objective at the last point evaluated.
     pub local: Option<(Hessian, Point)>,
-    /// The number of textbook updates.
+    /// The number of textbook updates, and what an optimizer has kept of them.
     pub updates: u64,
+    pub moments: Option<textbook::Moments>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -102,7 +107,13 @@ pub fn solve(
     let mut loss_curve = vec![];
     let (gap, ending) = loop {
         data.team.checkpoint()?;
-        let mut epoch = descent.epoch(&loss_curve)?;
+        let epoch = descent.epoch(&loss_curve);
+        // Also the steps on the way to a blow-up.
+        if let Some(observe) = &mut observer {
+            let unfinished = Epoch { objective: f64::NAN, gap: None, progress: Progress::Unfinished };
+            descent.earlier_steps().iter().try_for_each(|theta| observe(&unfinished, theta).map(drop))?;
+        }
+        let mut epoch = epoch?;
         loss_curve.push(epoch.objective);
         let is_close = |epoch: &Epoch| epoch.gap.zip(settings.tol).is_some_and(|(gap, tol)| gap <= tol);
         let is_last = loss_curve.len() >= settings.max_iter;

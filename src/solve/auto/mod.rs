@@ -256,6 +256,11 @@ impl Descent for Auto<'_> {
     }
 
     fn finish(self: Box<Self>) -> Carryover {
-        Carryover { loss: self.objective.problem.loss, local: Some((self.hessian, self.point)), updates: 0 }
+        Carryover {
+            loss: self.objective.problem.loss,
+            local: Some((self.hessian, self.point)),
+            updates: 0,
+            moments: None,
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! The coefficients during an epoch of small steps.
 //!
-//! A step is `w := soft_threshold((1 - rate * l2) * w + push, rate * l1)` for every column. A sparse row pushes only a
-//! few, so what the penalty does to the others is put off: a uniform L2 becomes one shared factor, and the rest is
+//! A step is `w := soft_threshold((1 - rate * l2) * w + push, rate * l1)` for every column, cut off at its bounds.
+//! A sparse row pushes only a few, so what the penalty does to the others is put off: a uniform L2 becomes one shared factor, and the rest is
 //! caught up when a column is next read.
 
+use super::minibatch::{Parameters, Step};
 use crate::base::simd::Cpu;
 use crate::base::theta::Theta;
 use crate::data::Tile;
@@ -21,6 +22,8 @@ pub struct Coefficients<'p> {
     now: Clock,
     /// When each column was last caught up. Empty until sparse rows meet a penalty that needs it.
     caught_up: Vec<Clock>,
+    /// Working space for a batch's gradient in the columns that it touches.
+    compacted: Vec<f64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -35,7 +38,15 @@ pub type Push<'a> = (f64, &'a [f64], f64);
 
 impl<'p> Coefficients<'p> {
     pub fn new(theta: Theta, penalty: &'p Penalty, fit_intercept: bool) -> Self {
-        Self { stored: theta, scale: 1.0, penalty, fit_intercept, now: Clock::default(), caught_up: vec![] }
+        Self {
+            stored: theta,
+            scale: 1.0,
+            penalty,
+            fit_intercept,
+            now: Clock::default(),
+            caught_up: vec![],
+            compacted: vec![],
+        }
     }
 
     pub fn into_theta(mut self) -> Theta {
@@ -46,15 +57,6 @@ impl<'p> Coefficients<'p> {
     pub fn theta_mut(&mut self) -> &mut Theta {
         self.settle();
         &mut self.stored
-    }
-
-    /// To be called before a tile's rows are predicted or stepped on.
-    pub fn prepare_for(&mut self, tile: Tile) {
-        match tile {
-            Tile::Dense(_) => self.settle(),
-            Tile::Sparse(_) if self.penalty.plain_l2().is_none() => self.caught_up.resize(tile.columns(), self.now),
-            Tile::Sparse(_) => {}
-        }
     }
 
     /// Does all that was put off.
@@ -72,6 +74,8 @@ impl<'p> Coefficients<'p> {
         self.now = Clock::default();
         self.rescale(self.scale);
         self.scale = 1.0;
+        // Rescaling may have rounded a coefficient off its bound.
+        confine(&mut self.stored, self.penalty);
     }
 
     fn rescale(&mut self, factor: f64) {
@@ -97,21 +101,11 @@ impl<'p> Coefficients<'p> {
         for k in 0..self.stored.outputs() {
             let w = &mut self.stored.coef_mut(k)[column];
             *w = soft_threshold(shrink * *w, threshold);
-        }
-    }
-
-    /// The margins of all rows for the first output, then for the next.
-    #[inline(always)]
-    pub fn predict<C: Cpu>(&mut self, cpu: C, tile: Tile, margins: &mut [f64]) {
-        if let Tile::Sparse(rows) = tile
-            && !self.caught_up.is_empty()
-        {
-            rows.indices().iter().for_each(|&j| self.catch_up(j as usize));
-        }
-        for (k, margins) in margins.chunks_exact_mut(tile.rows()).enumerate() {
-            tile.margins(cpu, self.stored.padded(k), 0.0, margins);
-            let (scale, intercept) = (self.scale, self.stored.intercept(k));
-            margins.iter_mut().for_each(|margin| *margin = scale * *margin + intercept);
+            // The penalty moves it one way only, so a bound may stop it afterwards.
+            let within = self.penalty.prox(column, self.scale * *w, 0.0);
+            if self.penalty.has_bounds() && within != self.scale * *w {
+                *w = within / self.scale;
+            }
         }
     }
 
@@ -158,6 +152,10 @@ impl<'p> Coefficients<'p> {
             }
             self.push_intercept(k, factor * for_intercept);
         }
+        if self.penalty.has_bounds() {
+            // A push past a bound is cut off before any later step shrinks it.
+            columns.iter().for_each(|&j| self.catch_up(j as usize));
+        }
     }
 
     #[inline(always)]
@@ -165,5 +163,60 @@ impl<'p> Coefficients<'p> {
         if self.fit_intercept {
             *self.stored.intercept_mut(output) += push;
         }
+    }
+}
+
+impl Parameters for Coefficients<'_> {
+    fn prepare_for(&mut self, tile: Tile) {
+        match tile {
+            Tile::Dense(_) => self.settle(),
+            Tile::Sparse(_) if self.penalty.plain_l2().is_none() => self.caught_up.resize(tile.columns(), self.now),
+            Tile::Sparse(_) => {}
+        }
+    }
+
+    #[inline(always)]
+    fn predict<C: Cpu>(&mut self, cpu: C, tile: Tile, margins: &mut [f64]) {
+        if let Tile::Sparse(rows) = tile
+            && !self.caught_up.is_empty()
+        {
+            rows.indices().iter().for_each(|&j| self.catch_up(j as usize));
+        }
+        for (k, margins) in margins.chunks_exact_mut(tile.rows()).enumerate() {
+            tile.margins(cpu, self.stored.padded(k), 0.0, margins);
+            let (scale, intercept) = (self.scale, self.stored.intercept(k));
+            margins.iter_mut().for_each(|margin| *margin = scale * *margin + intercept);
+        }
+    }
+
+    #[inline(always)]
+    fn step(&mut self, Step { rate, rows, count, gradient, touched }: Step) {
+        let (rate, outputs) = (rate * count, 0..gradient.outputs());
+        let Some(columns) = touched else {
+            self.settle();
+            self.step_all(rate, outputs.map(|k| (-rate / rows, gradient.coef(k), gradient.intercept(k))));
+            return gradient.values_mut().fill(0.0);
+        };
+        let (mut compacted, count) = (std::mem::take(&mut self.compacted), columns.len());
+        compacted.clear();
+        for k in outputs.clone() {
+            let coef = gradient.coef_mut(k);
+            compacted.extend(columns.iter().map(|&j| std::mem::take(&mut coef[j as usize])));
+        }
+        let push_of = |k: usize| (-rate / rows, &compacted[k * count..][..count], gradient.intercept(k));
+        self.step_some(rate, columns, outputs.clone().map(push_of));
+        outputs.for_each(|k| *gradient.intercept_mut(k) = 0.0);
+        self.compacted = compacted;
+    }
+
+    fn theta(&mut self) -> &Theta {
+        self.theta_mut()
+    }
+}
+
+/// Moves each coefficient to the nearest point within its bounds.
+pub fn confine(theta: &mut Theta, penalty: &Penalty) {
+    for k in (0..theta.outputs()).filter(|_| penalty.has_bounds()) {
+        theta.coef_mut(k).iter_mut().enumerate().for_each(|(j, w)| *w = penalty.prox(j, *w, 0.0));
     }
 }

@@ -3,6 +3,7 @@
 use super::Schedule;
 use super::coefficients::Coefficients;
 use super::lookahead::Lookahead;
+use super::minibatch::Parameters;
 use super::pipeline::Examples;
 use super::stochastic::{Hypothesis, step_through};
 use crate::base::simd::{Cpu, dispatch};

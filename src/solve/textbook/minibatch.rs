@@ -5,7 +5,6 @@
 //! ```
 
 use super::Schedule;
-use super::coefficients::Coefficients;
 use super::pipeline::Examples;
 use crate::base::simd::{self, Cpu, dispatch};
 use crate::base::theta::Theta;
@@ -15,6 +14,29 @@ use crate::problem::loss::{Loss, Terms};
 
 /// Turns a batch's gradient into the direction of its step, given also the batch's loss.
 pub type Precondition<'a> = Box<dyn Fn(&mut Theta, f64) + Send + 'a>;
+
+/// The parameters under the plain rule, or under an optimizer.
+pub trait Parameters {
+    /// To be called before a tile's rows are predicted or stepped on.
+    fn prepare_for(&mut self, tile: Tile);
+    /// The margins of all rows for the first output, then for the next.
+    fn predict<C: Cpu>(&mut self, cpu: C, tile: Tile, margins: &mut [f64]);
+    /// Leaves the gradient at zero.
+    fn step(&mut self, step: Step);
+    /// As they now stand.
+    fn theta(&mut self) -> &Theta;
+}
+
+/// A step along `count` times the mean gradient of a batch.
+pub struct Step<'a> {
+    pub rate: f64,
+    pub rows: f64,
+    pub count: f64,
+    /// The sum over the rows.
+    pub gradient: &'a mut Theta,
+    /// If the rows are sparse, their columns. Only those are read and cleared, so a step does not cost the column count.
+    pub touched: Option<&'a [u32]>,
+}
 
 /// The batch in progress. Rows arrive in chunks of any size, so a batch may span several.
 pub struct Batch<'a> {
@@ -30,44 +52,30 @@ pub struct Batch<'a> {
     has_dense_rows: bool,
     margins: Vec<f64>,
     terms: Terms,
-    compacted: Vec<f64>,
     is_touched: Vec<bool>,
 }
 
 impl<'a> Batch<'a> {
     pub fn new(size: usize, sum: bool, gradient: Theta, precondition: Option<Precondition<'a>>) -> Self {
-        let (rows, loss, touched, has_dense_rows, margins, terms, compacted, is_touched) = Default::default();
-        Self {
-            size,
-            sum,
-            precondition,
-            rows,
-            loss,
-            gradient,
-            touched,
-            has_dense_rows,
-            margins,
-            terms,
-            compacted,
-            is_touched,
-        }
+        let (rows, loss, touched, has_dense_rows, margins, terms, is_touched) = Default::default();
+        Self { size, sum, precondition, rows, loss, gradient, touched, has_dense_rows, margins, terms, is_touched }
     }
 
     /// Returns the weighted sum of each row's loss just before its step.
     pub fn descend(
         &mut self,
-        coefficients: &mut Coefficients,
+        parameters: &mut impl Parameters,
         rows: Examples,
         loss: Loss,
         schedule: &mut Schedule,
     ) -> f64 {
-        coefficients.prepare_for(rows.x);
+        parameters.prepare_for(rows.x);
         let (mut seen, mut start) = (0.0, 0);
         dispatch!(cpu => while start < rows.count() {
             let end = rows.count().min(start.saturating_add(self.size - self.rows));
-            seen += self.add_gradients(cpu, coefficients, rows.slice(start..end), loss);
+            seen += self.add_gradients(cpu, parameters, rows.slice(start..end), loss);
             if self.rows == self.size {
-                self.step(coefficients, schedule);
+                self.step(parameters, schedule);
             }
             start = end;
         });
@@ -75,16 +83,16 @@ impl<'a> Batch<'a> {
     }
 
     /// The last batch of an epoch may be short, and divides by its own size.
-    pub fn finish(&mut self, coefficients: &mut Coefficients, schedule: &mut Schedule) {
+    pub fn finish(&mut self, parameters: &mut impl Parameters, schedule: &mut Schedule) {
         if self.rows > 0 {
-            self.step(coefficients, schedule);
+            self.step(parameters, schedule);
         }
     }
 
     #[inline(always)]
-    fn add_gradients<C: Cpu>(&mut self, cpu: C, coefficients: &mut Coefficients, rows: Examples, loss: Loss) -> f64 {
+    fn add_gradients<C: Cpu>(&mut self, cpu: C, parameters: &mut impl Parameters, rows: Examples, loss: Loss) -> f64 {
         self.margins.resize(loss.outputs() * rows.count(), 0.0);
-        coefficients.predict(cpu, rows.x, &mut self.margins);
+        parameters.predict(cpu, rows.x, &mut self.margins);
         loss.at_rows(rows.targets, &self.margins, &mut self.terms);
         weigh(&mut self.terms, rows.weights);
         for (k, slopes) in self.terms.slopes.chunks_exact(rows.count()).enumerate() {
@@ -101,31 +109,19 @@ impl<'a> Batch<'a> {
     }
 
     #[inline(always)]
-    fn step(&mut self, coefficients: &mut Coefficients, schedule: &mut Schedule) {
-        let rows = std::mem::take(&mut self.rows) as f64;
-        let rate = schedule.next_rate() * if self.sum { rows } else { 1.0 };
-        let (factor, gradient) = (-rate / rows, &mut self.gradient);
-        let loss = std::mem::take(&mut self.loss);
+    fn step(&mut self, parameters: &mut impl Parameters, schedule: &mut Schedule) {
+        let (rows, loss) = (std::mem::take(&mut self.rows) as f64, std::mem::take(&mut self.loss));
         if let Some(precondition) = &self.precondition {
-            precondition(gradient, loss);
+            precondition(&mut self.gradient, loss);
         }
-        if std::mem::take(&mut self.has_dense_rows) || self.precondition.is_some() {
-            coefficients.settle();
-            coefficients
-                .step_all(rate, (0..gradient.outputs()).map(|k| (factor, gradient.coef(k), gradient.intercept(k))));
-            gradient.values_mut().fill(0.0);
-        } else {
-            // Only the touched columns are read and cleared, so a step does not cost the column count.
-            self.compacted.clear();
-            for k in 0..gradient.outputs() {
-                let coef = gradient.coef_mut(k);
-                self.compacted.extend(self.touched.iter().map(|&j| std::mem::take(&mut coef[j as usize])));
-            }
-            let count = self.touched.len();
-            let push_of = |k: usize| (factor, &self.compacted[k * count..][..count], gradient.intercept(k));
-            coefficients.step_some(rate, &self.touched, (0..gradient.outputs()).map(push_of));
-            (0..gradient.outputs()).for_each(|k| *gradient.intercept_mut(k) = 0.0);
-        }
+        let is_dense = std::mem::take(&mut self.has_dense_rows) || self.precondition.is_some();
+        parameters.step(Step {
+            rate: schedule.next_rate(),
+            rows,
+            count: if self.sum { rows } else { 1.0 },
+            gradient: &mut self.gradient,
+            touched: (!is_dense).then_some(&self.touched),
+        });
         self.touched.drain(..).for_each(|j| self.is_touched[j as usize] = false);
     }
 

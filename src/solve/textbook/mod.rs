@@ -1,15 +1,20 @@
-//! A numeric `learning_rate`: the update rules of `batch`, `stochastic` and `minibatch` on the raw columns, and nothing else.
+//! A numeric `learning_rate`: the update rules of `batch`, `stochastic` and `minibatch` on the raw columns, plain or with
+//! an `optimizer`, and nothing else.
 
 mod batch;
 pub(super) mod coefficients;
+mod epoch;
 mod hypothesis;
 mod lookahead;
 pub(super) mod minibatch;
+mod moments;
+mod optimizer;
 pub(super) mod pipeline;
 mod rule;
 mod stochastic;
 
 pub(super) use hypothesis::descend_by_rows;
+pub use moments::Moments;
 pub use rule::Rule;
 
 use super::judge::Judge;
@@ -22,6 +27,7 @@ use crate::dataset::Point;
 use crate::hessian::Hessian;
 use crate::objective::Objective;
 use crate::settings::{FixedRate, Method, Settings};
+use moments::Optimized;
 
 /// Epochs with no new lowest loss, after which the rate has done what it can.
 const PATIENCE: usize = 10;
@@ -53,6 +59,7 @@ pub(super) struct Textbook<'a> {
     /// The objective at the present coefficients, if it is known.
     point: Option<Point>,
     usual_loss: f64,
+    patience: usize,
     lowest_loss: Record,
     lowest_gap: Record,
 }
@@ -66,11 +73,15 @@ impl<'a> Textbook<'a> {
         let (shape, is_given) = (&objective.data.shape, start.theta.is_some());
         let (theta, unit_weight) =
             (start.theta.unwrap_or_else(|| objective.zero()), shape.weight / shape.counted_rows as f64);
+        let rule = Rule::new(settings.method, rate, theta, &objective.problem.penalty, unit_weight);
         // Small steps cannot tell a poor start from a blow-up, and never see a bad cell in a weightless row.
-        let point = (is_given || shape.counted_rows < shape.rows).then(|| evaluate(&objective, &theta)).transpose()?;
+        let needs_look = is_given || !settings.allows_zeros() || shape.counted_rows < shape.rows;
+        let point = needs_look.then(|| evaluate(&objective, &rule.theta)).transpose()?;
         Ok(Self {
+            // Momentum swings past the optimum, and takes its time to come back.
+            patience: PATIENCE * rule.inertia(shape.counted_rows).round().clamp(1.0, 1e6) as usize,
             objective,
-            rule: Rule::new(settings.method, rate, 0, theta, unit_weight),
+            rule,
             seed: settings.shuffle.then_some(settings.seed),
             test,
             usual_loss: point.as_ref().map_or(0.0, |point| point.value),
@@ -90,7 +101,17 @@ impl<'a> Textbook<'a> {
             simd::add_scaled(gradient.coef_mut(k), slope, objective.data.origin.centre.values());
         }
         let rows = if rule.sum { objective.data.shape.counted_rows as f64 } else { 1.0 };
-        batch::step(&mut rule.theta, &gradient, rule.schedule.next_rate() * rows, &objective.problem.penalty);
+        let rate = rule.schedule.next_rate();
+        if let Some((optimizer, moments)) = &mut rule.optimizer {
+            gradient.scale(rows);
+            Optimized::new(&mut rule.theta, moments, *optimizer, &objective.problem).step_all(
+                rate,
+                rows,
+                &mut gradient,
+            );
+        } else {
+            batch::step(&mut rule.theta, &gradient, rate * rows, &objective.problem.penalty);
+        }
         Ok(value)
     }
 }
@@ -123,9 +144,13 @@ impl Descent for Textbook<'_> {
         };
 
         let mut point = evaluate(objective, &self.rule.theta)?;
-        let mut stalled = self.lowest_loss.age_after(seen) >= PATIENCE;
-        // Batch descent on a parabola only ever climbs if it is going to blow up.
-        let is_climbing = is_batch && objective.has_constant_curvature() && stalled && point.value > CLIMB * seen;
+        let mut stalled = self.lowest_loss.age_after(seen) >= self.patience;
+        // An optimizer's first steps may go far uphill, and it has not stalled while it is on its way down.
+        let is_plain = self.rule.optimizer.is_none();
+        stalled &= is_plain || loss_curve.last().is_some_and(|&last| seen >= last);
+        // Plain batch descent on a parabola only ever climbs if it is going to blow up.
+        let is_climbing =
+            is_batch && is_plain && objective.has_constant_curvature() && stalled && point.value > CLIMB * seen;
         self.rule.check(
             objective,
             point.value,
@@ -138,7 +163,7 @@ impl Descent for Textbook<'_> {
         }
         let (gap, _) = judge.gap(objective, hessian, &mut point)?;
         // Near the optimum the batch method's loss stops changing in its last digit while the gradient still falls.
-        stalled &= !is_batch || self.lowest_gap.age_after(gap) >= PATIENCE;
+        stalled &= !is_batch || self.lowest_gap.age_after(gap) >= self.patience;
         self.point = Some(point);
         Ok(Epoch {
             objective: seen,
@@ -158,7 +183,14 @@ impl Descent for Textbook<'_> {
         self.rule.theta.clone()
     }
 
+    fn earlier_steps(&mut self) -> Vec<Theta> {
+        let mut steps = self.rule.path.as_mut().map(std::mem::take).unwrap_or_default();
+        steps.pop();
+        steps
+    }
+
     fn finish(self: Box<Self>) -> Carryover {
-        Carryover { loss: self.objective.problem.loss, local: None, updates: self.rule.schedule.updates }
+        let (updates, moments) = (self.rule.schedule.updates, self.rule.optimizer.map(|(_, moments)| moments));
+        Carryover { loss: self.objective.problem.loss, local: None, updates, moments }
     }
 }
