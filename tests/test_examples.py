@@ -64,13 +64,3 @@ def test_an_example_draws_its_picture(script, tmp_path):
     pixels = image.imread(tmp_path / "picture.png")
     is_coloured = np.ptp(pixels[..., :3], axis=-1) > 0.3
     assert is_coloured.sum() > 500
-
-
-@pytest.mark.parametrize(("method", "rows_per_step"), [("sgd", 1), ("minibatch", 10)])
-def test_a_path_drawn_step_by_step_passes_through_the_epochs_of_the_fit(method, rows_per_step, example):
-    paths = example("paths")
-    X, y = paths.make_rows()
-    model = gdrs.GDRegressor(method, learning_rate=0.05, batch_size=10, max_iter=3, tol=None, shuffle=False)
-    epochs = paths.fit_by_epochs(model, X, y)
-    steps = paths.replay_by_steps(model, X, y, rows_per_step)
-    np.testing.assert_allclose(steps[:: len(y) // rows_per_step], epochs, rtol=1e-10)

@@ -1,10 +1,11 @@
-"""gdrs.plot_loss."""
+"""gdrs.plot_loss and gdrs.plot_path."""
 
 import sys
 
 import matplotlib
 import numpy as np
 import pytest
+import reference
 from matplotlib import pyplot
 
 import gdrs
@@ -79,3 +80,72 @@ def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match="`plot` extra"):
         gdrs.plot_loss(textbook())
+
+
+@pytest.mark.parametrize("rate", [1, 1e200])
+def test_a_blow_up_is_drawn_beside_a_model(rate):
+    with pytest.raises(gdrs.DivergenceError) as caught:
+        gdrs.GDRegressor(learning_rate=rate).fit(X, Y)
+    ax = gdrs.plot_loss(caught.value, textbook())
+    ax.figure.canvas.draw()
+    assert ax.lines[0].get_ydata()[0] == caught.value.loss_curve[0]
+    assert len(ax.lines[0].get_ydata()) == len(caught.value.loss_curve)
+    assert ax.lines[0].get_label().startswith("diverged")
+
+
+@pytest.mark.parametrize("optimizer", ["plain", "adam"])
+def test_a_path_has_the_start_and_every_update(method, optimizer):
+    params = {"learning_rate": 0.05, "optimizer": optimizer, "batch_size": 3}
+    model = gdrs.GDRegressor(method, max_iter=2, tol=None, shuffle=False, **params)
+    (line,) = gdrs.plot_path(X, Y, model).lines
+    assert not hasattr(model, "coef_")
+    ends = {"batch": [4], "sgd": [1, 2, 3, 4], "minibatch": [3, 4]}[method]
+    assert len(line.get_xydata()) == 1 + 2 * len(ends)
+    assert line.get_xydata()[0].tolist() == [0, 0]
+    for end, point in zip(ends, line.get_xydata()[1:], strict=False):
+        coef, intercept, _ = reference.descend(X[:end], Y[:end], method, max_iter=1, **params)
+        assert point == pytest.approx(np.append(intercept, coef))
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (gdrs.GDRegressor("sgd", learning_rate=0.05, max_iter=7, tol=None, bounds=(0.5, 1)), Y),
+        (gdrs.GDRegressor(loss="huber"), Y),
+        (gdrs.GDClassifier("sgd", learning_rate=0.5, max_iter=5, tol=None), ["a", "b", "a", "b"]),
+    ],
+)
+def test_a_path_ends_where_the_fit_does(model, y):
+    (line,) = gdrs.plot_path(X, y, model).lines
+    assert line.get_xydata()[0].tolist() == [0, 0.5 if model.bounds else 0]
+    assert line.get_xydata()[-1] == pytest.approx(np.append(model.fit(X, y).intercept_, model.coef_))
+
+
+def test_the_contours_are_those_of_the_objective_however_narrow_its_valley():
+    columns = np.c_[X + 30, X**2 / 9 + 30]
+    ax = gdrs.plot_path(columns, Y, gdrs.GDRegressor(fit_intercept=False, l2=0.01))
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("x0", "x1")
+    contours = [path.vertices for path in ax.collections[0].get_paths()]
+    assert len(contours) == 10
+    for points in contours:
+        objective = np.mean((points @ columns.T - Y) ** 2, axis=1) / 2 + 0.01 / 2 * np.sum(points**2, axis=1)
+        assert objective == pytest.approx(objective.mean(), rel=0.01)
+
+
+def test_a_path_that_blows_up_is_drawn_as_far_as_it_got(method):
+    ax = gdrs.plot_path(X, Y, gdrs.GDRegressor(method, learning_rate=2))
+    ax.figure.canvas.draw()
+    assert ax.lines[0].get_label().endswith("diverged")
+    assert np.abs(ax.lines[0].get_xydata()).max() > 500
+
+
+def test_limits_that_were_set_are_kept():
+    ax = pyplot.subplots()[1]
+    ax.set(xlim=(-9, 9), ylim=(-1, 5))
+    assert gdrs.plot_path(X, Y, textbook(), ax=ax).axis() == (-9, 9, -1, 5)
+
+
+def test_a_path_needs_two_parameters():
+    with pytest.raises(ValueError, match="two parameters, and this one has 3"):
+        gdrs.plot_path(np.c_[X, X**2], Y, gdrs.GDRegressor())
+    assert not pyplot.get_fignums()

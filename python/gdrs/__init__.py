@@ -10,7 +10,7 @@ from gdrs._classifier import GDClassifier
 from gdrs._core import __version__
 from gdrs._errors import ConvergenceWarning, DivergenceError, NotFittedError
 from gdrs._load import load
-from gdrs._plot import plot_loss
+from gdrs._plot import plot_loss, plot_path
 from gdrs._progress import EpochState
 from gdrs._regressor import GDRegressor
 
@@ -24,4 +24,5 @@ __all__ = [
     "__version__",
     "load",
     "plot_loss",
+    "plot_path",
 ]

@@ -1,6 +1,7 @@
 """What a fit tells the user while it runs, and if it stops short."""
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,9 @@ import numpy as np
 
 from gdrs._params import Checked
 from gdrs._rows import Floats
+
+# An automatic fit whose rows determine its coefficients ends in far fewer epochs, so more of them are no cure.
+_AMPLE_EPOCHS = 200
 
 
 @dataclass(frozen=True)
@@ -52,16 +56,29 @@ def observer(callback: Callback | None, verbose: bool, shaped: Callable[[Floats,
 
 def shortfall(checked: Checked, ending: str, epochs: int, gap: float) -> str:
     """The text of a `ConvergenceWarning`."""
-    if checked.learning_rate is None and ending == "stalled":
-        advice = "rounding allows no more progress: raise tol, add a small l2, or drop near-duplicate columns"
-    elif checked.learning_rate is None:
-        advice = "raise max_iter" + (', or use method="batch"' if checked.method != "batch" else "")
-    elif ending == "stalled":
-        cure = "change learning_rate" if checked.method == "batch" else "lower learning_rate, add learning_rate_decay"
-        advice = f'the loss has not fallen for ten epochs: {cure}, or use learning_rate="auto"'
+    if not math.isfinite(gap):
+        distance = "an unknown distance from its minimum"
+    elif gap >= 1:
+        distance = f"up to about {1 + gap:.3g} times its minimum"
     else:
-        advice = 'raise max_iter or learning_rate, or use learning_rate="auto"'
+        distance = f"up to about {100 * gap:.2g}% above its minimum"
     return (
-        f"the fit stopped after {epochs} epochs, with the objective above its optimum by an estimated {gap:.2g} of it "
-        f"(tol={checked.tol:g}); {advice}"
+        f"the fit stopped after {epochs} epoch{'s' * (epochs != 1)} with the objective {distance} "
+        f"(gap_={gap:.2g}, tol={checked.tol:g}): {_advice(checked, ending == 'stalled', epochs)}"
     )
+
+
+def _advice(checked: Checked, has_stalled: bool, epochs: int) -> str:
+    if checked.learning_rate is not None:
+        if not has_stalled:
+            return 'raise max_iter or learning_rate, or use learning_rate="auto"'
+        cure = "change learning_rate" if checked.method == "batch" else "lower learning_rate, add learning_rate_decay"
+        return f'the loss has not fallen for ten epochs or more, so {cure}, or use learning_rate="auto"'
+    ridge = 'use l2="auto"' if checked.l2 == 0 else "give l2 a larger number"
+    if has_stalled:
+        return f"rounding allows no more progress, so {ridge}, drop near-duplicate columns or raise tol"
+    if checked.method != "batch":
+        return 'use method="batch", or raise max_iter'
+    if epochs >= _AMPLE_EPOCHS and checked.l2 == 0 and checked.l1 == 0:
+        return f"the rows hardly determine some coefficients, as with rare or near-duplicate columns, so {ridge}"
+    return "raise max_iter"
