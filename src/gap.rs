@@ -8,8 +8,10 @@
 //! `slack` is all that the preconditioner `P` may have wrong, and `floor` stands in where an exact fit has `f* = 0`.
 //! Nothing here watches the loss level off or the steps get small: both happen far from the optimum too.
 
+use crate::problem::penalty::Kinks;
+
 /// Without a matrix or a penalty to say otherwise, any direction may be this much flatter than the diagonal suggests.
-pub const FLATTEST: f64 = 1e-14;
+const FLATTEST: f64 = 1e-14;
 /// A diagonal cannot vouch for a gradient at rounding, once that rounding could hide this share of the baseline in the
 /// flattest direction.
 const HIDDEN_SHARE: f64 = 1e-8;
@@ -57,6 +59,74 @@ pub struct Gap {
     /// The same without `f* >= 0`, so that it keeps falling while the fit is still far off.
     pub uncapped: f64,
     pub verdict: Verdict,
+}
+
+/// How the objective falls along one coefficient.
+#[derive(Clone, Copy)]
+pub struct Slope {
+    /// How fast. Not above zero if a kink holds the coefficient.
+    pub descent: f64,
+    /// One over the root of the curvature.
+    pub scale: f64,
+    pub l1: f64,
+    pub l2: f64,
+    /// How far it can go before a bound.
+    pub room: f64,
+}
+
+impl Slope {
+    #[inline(always)]
+    pub fn new(kinks: Kinks, coefficient: f64, smooth_slope: f64, l2: f64, scale: f64) -> Self {
+        let (down, up) = (coefficient - kinks.lower, kinks.upper - coefficient);
+        let room = match kinks.least_subgradient(coefficient, smooth_slope) {
+            0.0 => down.max(up),
+            slope if slope > 0.0 => down,
+            _ => up,
+        };
+        Self { descent: kinks.eagerness(coefficient, smooth_slope), scale, l1: kinks.l1, l2, room }
+    }
+}
+
+/// The most that can be gained from some slopes, however their columns correlate. By convexity
+/// `f - f* <= slope . (w - w*)`, and each coefficient's part in that is limited by its ridge, its bounds or L1.
+pub struct CautiousGain {
+    /// `sum_j l1_j |w_j - w*_j|` is at most this.
+    reach: f64,
+    flattest: f64,
+    separate: f64,
+    /// The largest slope for each unit of `l1`, among those that only L1 limits.
+    steepest: f64,
+    /// What would be gained if no columns correlated.
+    pub by_diagonal: f64,
+}
+
+impl CautiousGain {
+    /// For a point where the objective has this `value`.
+    pub fn new(value: f64) -> Self {
+        Self { reach: 2.0 * value, flattest: FLATTEST, separate: 0.0, steepest: 0.0, by_diagonal: 0.0 }
+    }
+
+    /// The same, where a direction is known to have this share of the diagonal's curvature.
+    pub fn with_weakest(self, curvature: f64) -> Self {
+        Self { flattest: self.flattest.min(curvature), ..self }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, Slope { descent, scale, l1, l2, room }: Slope) {
+        if descent <= 0.0 {
+            return;
+        }
+        let gain = 0.5 * (descent * scale).powi(2);
+        self.by_diagonal += gain;
+        match (gain / (l2 * scale * scale).max(self.flattest)).min(descent * room) {
+            own if own * l1 > descent * self.reach => self.steepest = self.steepest.max(descent / l1),
+            own => self.separate += own,
+        }
+    }
+
+    pub fn total(&self) -> f64 {
+        self.separate + self.steepest * self.reach
+    }
 }
 
 impl Evidence {

@@ -4,7 +4,8 @@ use crate::base::error::{Error, Result, has_room};
 use crate::cost::{self, LARGE_BATCH, MOST_VALUES_FOR_CLASSES, NARROW, WIDEST_MATRIX};
 use crate::dataset::Dataset;
 use crate::linalg::gram::Precision;
-use crate::pass::{Curvature, Detail, Typical};
+use crate::pass::{Curvature, Detail, Layout, Typical};
+use crate::problem::penalty::Bounds;
 use crate::settings::{Method, Settings};
 
 /// A fit holds up to this many copies of its matrices.
@@ -24,7 +25,7 @@ pub struct Planner {
     /// About how often the fit will build its matrix.
     builds: f64,
     has_constant_curvature: bool,
-    has_l1: bool,
+    has_kinks: bool,
     has_l2: bool,
     fit_intercept: bool,
     whitens_rows: bool,
@@ -74,10 +75,14 @@ impl Strategy {
             let first = first.ok_or_else(|| Error::Invalid(format!("no {name} preconditioner suits this fit")))?;
             return Ok(Self { planner, first, later: None });
         }
-        if let Some(first) = planner.by_levels(data).filter(|_| shape.columns > NARROW) {
+        let mut levels = shape.layout.iter().flat_map(Layout::levels);
+        let suits_levels = shape.columns > NARROW && levels.all(|j| settings.l1.at(j) == 0.0);
+        if let Some(first) = planner.by_levels(data).filter(|_| suits_levels) {
             return Ok(Self { planner, first, later: None });
         }
-        let Some(matrix) = planner.best_matrix(data, None) else {
+        // Few of so many columns can be away from their kinks, and a working set measures those.
+        let is_too_wide = planner.has_kinks && shape.columns > NARROW.max(shape.counted_rows);
+        let Some(matrix) = planner.best_matrix(data, None).filter(|_| !is_too_wide) else {
             return Ok(Self { planner, first: Plan::diagonal(), later: None });
         };
         let mut price = matrix.price;
@@ -87,7 +92,7 @@ impl Strategy {
         Ok(if cost::builds_matrix_at_once(shape.columns, price, shape.sparse || planner.has_l2) {
             Self { planner, first: matrix, later: None }
         } else {
-            let later = (!planner.has_l1).then_some((matrix, planner.builds * price));
+            let later = (!planner.has_kinks).then_some((matrix, planner.builds * price));
             Self { planner, first: Plan::diagonal(), later }
         })
     }
@@ -101,7 +106,7 @@ impl Planner {
             outputs: settings.loss.outputs(),
             builds: cost::builds(has_constant_curvature),
             has_constant_curvature,
-            has_l1: !settings.l1.is_zero(),
+            has_kinks: !settings.l1.is_zero() || settings.bounds.as_ref().is_some_and(Bounds::has_kinks),
             has_l2: settings.has_l2(),
             fit_intercept: settings.fit_intercept,
             whitens_rows: has_small_steps && settings.fixed_rate.is_none(),
@@ -121,9 +126,10 @@ impl Planner {
         self.matrices(data, is_allowed).into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).map(|(plan, _)| plan)
     }
 
-    /// For a table, unless L1 needs a plain matrix, or the numbers alone would be too many for one.
+    /// For a table, unless the kinks of several outputs need a plain matrix, or the numbers alone would be too many for one.
     fn by_levels(&self, data: &Dataset) -> Option<Plan> {
-        let (shape, layout) = (&data.shape, data.shape.layout.as_ref().filter(|_| !self.has_l1)?);
+        let (shape, layout) =
+            (&data.shape, data.shape.layout.as_ref().filter(|_| !self.has_kinks || self.outputs == 1)?);
         let (numbers, values) = (layout.numbers.len(), layout.sums_len(shape.rows));
         let pooled = self.outputs * values > MOST_VALUES_FOR_CLASSES;
         let (matrices, pass) = (if pooled { 1 } else { self.outputs }, cost::pass(shape.work, shape.blocks));
@@ -148,7 +154,7 @@ impl Planner {
         let rank = (shape.counted_rows - usize::from(self.fit_intercept)) as f64;
         let prefers_columns =
             || self.has_l2 && cost::ridge_prefers_columns(rank, columns) && pooling(columns).is_some();
-        let few_rows = rank < columns && !self.has_l1 && !prefers_columns();
+        let few_rows = rank < columns && !self.has_kinks && !prefers_columns();
         let side = if few_rows { shape.counted_rows as f64 } else { columns };
         let Some(pooled) = pooling(side) else { return vec![] };
         let ways = if few_rows {

@@ -34,7 +34,7 @@ pub struct Preconditioner {
     /// At most one of these. With neither, only the diagonal is known.
     pub basis: Option<Basis>,
     pub by_levels: Option<ByLevels>,
-    /// What it was built from, where L1 or a later `partial_fit` will need its matrix.
+    /// What it was built from, where proximal steps or a later `partial_fit` will need its matrix.
     pub quadratic: Option<Arc<Quadratic>>,
 }
 
@@ -84,11 +84,18 @@ impl Preconditioner {
             let by_levels = Some(measured.by_levels(sums)?);
             return Ok(Some(Self { mass, mean, diagonal, scale, basis: None, by_levels, quadratic: None }));
         }
+        let (has_kinks, rank) =
+            (problem.penalty.has_kinks(), data.shape.counted_rows - usize::from(problem.fit_intercept));
+        if has_kinks && rank < columns && request.is_exact() {
+            // Kinks act in the directions that the rows lack, so a basis would neither steer nor bound the gap.
+            let quadratic = Some(Arc::new(quadratic));
+            return Ok(Some(Self { mass, mean, diagonal, scale, basis: None, by_levels: None, quadratic }));
+        }
         let basis = match request.detail {
             Detail::RowSpace => Some(measured.basis_of_rows()?),
             _ => measured.basis_of_columns()?,
         };
-        let quadratic = (columns <= NARROW || problem.penalty.has_l1()).then(|| Arc::new(quadratic));
+        let quadratic = (columns <= NARROW || has_kinks).then(|| Arc::new(quadratic));
         Ok(basis.is_some().then_some(Self { mass, mean, diagonal, scale, basis, by_levels: None, quadratic }))
     }
 

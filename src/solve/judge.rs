@@ -125,8 +125,8 @@ impl Judge {
         let (shape, outputs, gap) = (&objective.data.shape, point.theta.outputs(), evidence.gap(self.tol).bound);
         let work_per_epoch =
             (1.0 + hessian.plan().price / 3.0) * cost::pass(shape.work, shape.blocks) * outputs.div_ceil(2) as f64;
-        // Under L1 the steps themselves model the coupling.
-        let is_coupled = objective.problem.loss.describe().is_shift_invariant && !objective.problem.penalty.has_l1();
+        // Under kinks the steps themselves model the coupling.
+        let is_coupled = objective.problem.loss.describe().is_shift_invariant && !objective.problem.penalty.has_kinks();
         if !(is_coupled
             && cost::coupling_is_affordable(outputs * (shape.columns + 1), shape.rows, work_per_epoch, epochs))
         {

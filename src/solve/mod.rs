@@ -1,7 +1,7 @@
 //! The driver, which runs a descent's epochs, keeps the history and decides when to stop.
 //!
 //! [`textbook`] holds the three update rules, and runs them at a fixed rate. `auto` needs no rate: it takes L-BFGS or
-//! SVRG steps, or under L1 the proximal Newton steps of `prox`.
+//! SVRG steps, or under L1 or bounds the proximal Newton steps of `prox`.
 
 mod auto;
 mod fit;
@@ -10,7 +10,9 @@ mod prox;
 mod targets;
 pub mod textbook;
 
+pub use auto::{PathFit, RowPath};
 pub use fit::{Fitted, fit, open, problem_on, survey_for};
+pub use prox::GramPath;
 pub use targets::share_fit;
 
 use crate::base::error::{Error, Result};
@@ -93,19 +95,29 @@ pub struct Solution {
 /// Is shown each epoch and the coefficients after it, and returns whether to stop.
 pub type Observer<'a> = &'a mut dyn FnMut(&Epoch, &Theta) -> Result<bool>;
 
-pub fn solve(
-    objective: Objective,
-    settings: &Settings,
-    start: Start,
-    mut observer: Option<Observer>,
-) -> Result<Solution> {
-    let (data, has_doubts) = (objective.data, !objective.has_constant_curvature());
+pub fn solve(objective: Objective, settings: &Settings, start: Start, observer: Option<Observer>) -> Result<Solution> {
     let mut descent: Box<dyn Descent> = match settings.fixed_rate {
-        Some(rate) => Box::new(textbook::Textbook::new(objective, settings, rate, start)?),
-        None => Box::new(auto::Auto::new(objective, settings, start)?),
+        Some(rate) => Box::new(textbook::Textbook::new(objective.clone(), settings, rate, start)?),
+        None => Box::new(auto::Auto::new(objective.clone(), settings, start)?),
     };
+    let (loss_curve, gap, ending) = drive(&mut *descent, &objective, settings, observer)?;
+    let theta = descent.theta();
+    if !theta.is_finite() {
+        return Err(Error::Invalid("the coefficients are too large for float64: rescale X or y".into()));
+    }
+    Ok(Solution { theta, loss_curve, gap, ending, carryover: descent.finish() })
+}
+
+/// Runs epochs until there is a reason to stop. Returns the loss curve, the last gap and the reason.
+fn drive(
+    descent: &mut dyn Descent,
+    objective: &Objective,
+    settings: &Settings,
+    mut observer: Option<Observer>,
+) -> Result<(Vec<f64>, Option<f64>, Ending)> {
+    let (data, has_doubts) = (objective.data, !objective.has_constant_curvature());
     let mut loss_curve = vec![];
-    let (gap, ending) = loop {
+    loop {
         data.team.checkpoint()?;
         let epoch = descent.epoch(&loss_curve);
         // Also the steps on the way to a blow-up.
@@ -131,13 +143,8 @@ pub fn solve(
             _ if is_last => Ending::OutOfEpochs,
             _ => continue,
         };
-        break (epoch.gap, ending);
-    };
-    let theta = descent.theta();
-    if !theta.is_finite() {
-        return Err(Error::Invalid("the coefficients are too large for float64: rescale X or y".into()));
+        return Ok((loss_curve, epoch.gap, ending));
     }
-    Ok(Solution { theta, loss_curve, gap, ending, carryover: descent.finish() })
 }
 
 /// Counts the epochs since a quantity was last at a new low.

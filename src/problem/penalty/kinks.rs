@@ -2,7 +2,7 @@
 
 use super::soft_threshold;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Kinks {
     pub l1: f64,
     pub lower: f64,
@@ -84,6 +84,10 @@ impl Kinks {
 }
 
 impl Stretch {
+    pub fn is_point(self) -> bool {
+        self.lower == self.upper
+    }
+
     /// The end that a move of this sign leads to.
     pub fn end(self, direction: f64) -> f64 {
         if direction > 0.0 { self.upper } else { self.lower }

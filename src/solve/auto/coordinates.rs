@@ -16,8 +16,18 @@ const NEARLY_ALWAYS: f64 = 9.0;
 /// A move `u` in these coordinates is a move `B u` of the coefficients, and a row is `B' (x - shift)`.
 pub struct Coordinates<'a> {
     pub part: &'a Preconditioner,
+    /// The curvature of the intercept.
+    pub mass: f64,
     shift: Vec<f64>,
     axes: Axes,
+    /// If only some coefficients move.
+    moving: Option<Moving>,
+}
+
+struct Moving {
+    columns: Vec<u32>,
+    /// Each column's place among those, or `u32::MAX`.
+    places: Vec<u32>,
 }
 
 enum Axes {
@@ -29,6 +39,15 @@ enum Axes {
     Plain,
 }
 
+impl Axes {
+    fn rotated(basis: &Mat<f64>, root_mass: f64, shift: &[f64]) -> Self {
+        let basis_by_row = basis.transpose() * root_mass;
+        let mut intercepts = vec![0.0; simd::padded(basis_by_row.nrows())];
+        simd::add_scaled(&mut intercepts, -1.0, &linalg::times(basis_by_row.as_ref(), shift));
+        Self::Rotated { intercepts, basis_by_row }
+    }
+}
+
 impl<'a> Coordinates<'a> {
     pub fn new(objective: &Objective, part: &'a Preconditioner, method: Method) -> Result<Self> {
         let (root_mass, mut shift) = (part.mass.sqrt(), part.mean.clone());
@@ -37,12 +56,7 @@ impl<'a> Coordinates<'a> {
                 shift.fill(0.0);
                 Axes::Plain
             }
-            Some(basis) => {
-                let basis_by_row = basis.matrix(objective.data.team)?.transpose() * root_mass;
-                let mut intercepts = vec![0.0; simd::padded(basis_by_row.nrows())];
-                simd::add_scaled(&mut intercepts, -1.0, &linalg::times(basis_by_row.as_ref(), &shift));
-                Axes::Rotated { intercepts, basis_by_row }
-            }
+            Some(basis) => Axes::rotated(basis.matrix(objective.data.team)?, root_mass, &shift),
             None => {
                 for j in (0..shift.len()).filter(|_| objective.data.shape.sparse) {
                     shift[j] *= f64::from(part.mass * shift[j] * shift[j] > NEARLY_ALWAYS * part.diagonal[j]);
@@ -55,7 +69,22 @@ impl<'a> Coordinates<'a> {
                 }
             }
         };
-        Ok(Self { part, shift, axes })
+        Ok(Self { part, mass: part.mass, shift, axes, moving: None })
+    }
+
+    /// For steps that move only these `columns`, which have this `mean` and are white under an upper triangular `basis`.
+    pub fn of_columns(part: &'a Preconditioner, mass: f64, mean: Vec<f64>, columns: Vec<u32>, basis: Mat<f64>) -> Self {
+        // Rows need a column, even if only the intercept moves.
+        let (columns, basis) = if columns.is_empty() { (vec![0], Mat::zeros(1, 1)) } else { (columns, basis) };
+        let mut places = vec![u32::MAX; mean.len()];
+        columns.iter().enumerate().for_each(|(place, &j)| places[j as usize] = place as u32);
+        let axes = Axes::rotated(&basis, mass.sqrt(), &Vec::from_iter(columns.iter().map(|&j| mean[j as usize])));
+        Self { part, mass, shift: mean, axes, moving: Some(Moving { columns, places }) }
+    }
+
+    /// How many coefficients move.
+    pub fn width(&self) -> usize {
+        self.moving.as_ref().map_or(self.shift.len(), |moving| moving.columns.len())
     }
 
     /// Whether the coordinates know of the correlations between columns.
@@ -74,6 +103,20 @@ impl<'a> Coordinates<'a> {
 
     /// `B vector`, or with `transposed`, `B' vector`.
     fn apply(&self, vector: &[f64], transposed: bool) -> Vec<f64> {
+        match &self.moving {
+            None => self.apply_to_moving(vector, transposed),
+            Some(Moving { columns, .. }) if transposed => {
+                self.apply_to_moving(&Vec::from_iter(columns.iter().map(|&j| vector[j as usize])), true)
+            }
+            Some(Moving { columns, places }) => {
+                let mut all = vec![0.0; places.len()];
+                columns.iter().zip(self.apply_to_moving(vector, false)).for_each(|(&j, value)| all[j as usize] = value);
+                all
+            }
+        }
+    }
+
+    fn apply_to_moving(&self, vector: &[f64], transposed: bool) -> Vec<f64> {
         match &self.axes {
             Axes::Scaled { factors, .. } => vector.iter().zip(factors).map(|(value, factor)| value * factor).collect(),
             Axes::Rotated { basis_by_row, .. } if transposed => linalg::times(basis_by_row.as_ref(), vector),
@@ -89,7 +132,7 @@ impl<'a> Coordinates<'a> {
         if self.is_plain() {
             self.part.solve(&step.clone(), 0, &mut step);
         } else {
-            step.scale(1.0 / self.part.mass);
+            step.scale(1.0 / self.mass);
         }
         step
     }
@@ -108,7 +151,7 @@ impl<'a> Coordinates<'a> {
         pick: &Pick,
         raw: &Packed,
         own: &mut Packed,
-        scratch: &mut Vec<f64>,
+        (selected, scratch): &mut (Packed, Vec<f64>),
     ) -> Result<()> {
         match &self.axes {
             Axes::Scaled { factors, centre } => {
@@ -125,7 +168,12 @@ impl<'a> Coordinates<'a> {
                     intercepts.len(),
                 );
                 let is_triangular = self.part.basis.as_ref().is_some_and(|basis| basis.is_triangular());
-                raw.tile().project(basis_by_row.as_ref(), is_triangular, out, scratch);
+                if let Some(Moving { columns, places }) = &self.moving {
+                    selected.fill_selected(raw.tile(), columns, places);
+                    selected.tile().project(basis_by_row.as_ref(), true, out, scratch);
+                } else {
+                    raw.tile().project(basis_by_row.as_ref(), is_triangular, out, scratch);
+                }
             }
             Axes::Plain => {}
         }

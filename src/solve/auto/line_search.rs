@@ -72,7 +72,7 @@ pub fn backtrack(
         let slope = from.gradient.dot(&step);
         let promised = slope + objective.problem.penalty.l1_change(&from.theta, &theta);
         if promised >= 0.0 || promised.is_nan() {
-            // Coefficients that stop at zero can bend a long step uphill.
+            // Coefficients that stop at a kink can bend a long step uphill.
             length *= 0.25;
             if best.is_some() {
                 break;
@@ -88,7 +88,7 @@ pub fn backtrack(
         let lowest = 0.5 * promised / (promised - change);
         if change < best.as_ref().map_or(ENOUGH * promised, |(least, _)| *least) {
             best = Some((change, trial));
-            if length < 1.0 || change > SUSPICIOUSLY_MUCH * promised || objective.problem.penalty.has_l1() {
+            if length < 1.0 || change > SUSPICIOUSLY_MUCH * promised || objective.problem.penalty.has_kinks() {
                 break;
             }
             length *= if lowest > 0.0 { lowest.min(10.0) } else { 10.0 };

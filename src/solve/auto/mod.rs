@@ -3,13 +3,16 @@
 //! Each epoch a [`Stepper`] turns the gradient into a move, and [`line_search`] sets its length in the pass that also
 //! gives the next gradient.
 
-mod coordinates;
+pub(super) mod coordinates;
 mod huber_scale;
 pub(super) mod lbfgs;
 mod line_search;
+mod path;
 mod start;
 mod stepper;
-mod svrg;
+pub(super) mod svrg;
+
+pub use path::{PathFit, RowPath};
 
 use super::judge::{Judge, Objection};
 use super::{Carryover, Descent, Epoch, Progress, Record, Start, prox};
@@ -136,7 +139,7 @@ impl<'a> Auto<'a> {
 
     /// Small steps know only the diagonal of a table's many levels, so an epoch of them is followed by one step of them all.
     fn step_levels(&mut self) -> Result<bool> {
-        if self.hessian.detail() != Detail::Levels || self.stepper.is_lbfgs() {
+        if self.hessian.detail() != Detail::Levels || !self.stepper.takes_small_steps() {
             return Ok(false);
         }
         // They wander along each category's shift, which changes neither the objective nor its gradient.

@@ -9,7 +9,7 @@ use crate::objective::Objective;
 use crate::pass::BestLevel;
 use crate::problem::loss::Link;
 
-/// Zero, but for the coefficients that are held, and under a log link for the best intercept.
+/// As near zero as the bounds allow, but under a log link for the best intercept.
 pub fn cold(objective: &Objective) -> Result<Theta> {
     let (mut theta, link) = (objective.zero(), objective.problem.loss.link());
     hold(objective, &mut theta);
@@ -29,23 +29,26 @@ pub fn confined(objective: &Objective, hessian: &Hessian, given: &Theta) -> Thet
     for k in 0..theta.outputs() {
         let part = hessian.part(k);
         theta.coef_mut(k).iter_mut().zip(&part.scale).filter(|(_, scale)| **scale == 0.0).for_each(|(w, _)| *w = 0.0);
-        if let Some(basis) = part.basis.as_ref().filter(|_| !objective.problem.penalty.has_l1()) {
+        if let Some(basis) = part.basis.as_ref().filter(|_| !objective.problem.penalty.has_kinks()) {
             basis.confine(&mut theta, k);
         }
-        part.by_levels.iter().for_each(|by_levels| by_levels.confine(theta.coef_mut(k)));
+        part.by_levels
+            .iter()
+            .filter(|_| !objective.problem.penalty.has_kinks())
+            .for_each(|by_levels| by_levels.confine(theta.coef_mut(k)));
     }
     hold(objective, &mut theta);
     for k in 0..theta.outputs() {
         let mean = &hessian.part(k).mean;
         *theta.intercept_mut(k) += simd::dot(mean, given.coef(k)) - simd::dot(mean, theta.coef(k));
     }
-    if objective.problem.penalty.has_l1() { theta } else { without_common_shift(objective, theta) }
+    if objective.problem.penalty.has_kinks() { theta } else { without_common_shift(objective, theta) }
 }
 
-/// The preconditioner takes a held column for a constant one, so no step moves its coefficient from here.
+/// Brings each coefficient within its bounds. No step moves that of a held or a constant column from there.
 fn hold(objective: &Objective, theta: &mut Theta) {
     let penalty = &objective.problem.penalty;
     for k in (0..theta.outputs()).filter(|_| penalty.has_bounds()) {
-        theta.coef_mut(k).iter_mut().enumerate().for_each(|(j, w)| *w = penalty.held(j).unwrap_or(*w));
+        theta.coef_mut(k).iter_mut().enumerate().for_each(|(j, w)| *w = penalty.kinks(j).clamp(*w));
     }
 }

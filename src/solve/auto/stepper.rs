@@ -1,7 +1,8 @@
-//! The three ways to find a lower point.
+//! The ways to find a lower point: by all rows at once or by small steps, with kinks or without.
 
 use super::lbfgs::Lbfgs;
-use super::{line_search, svrg};
+use super::line_search;
+use super::svrg::SmallSteps;
 use crate::base::error::Result;
 use crate::base::random::hash;
 use crate::base::simd;
@@ -14,38 +15,32 @@ use crate::settings::Method;
 use crate::solve::prox::ProximalNewton;
 
 pub struct Stepper {
-    kind: Kind,
-    /// Corrects any kind's move by what earlier epochs learned of the curvature.
+    method: Method,
+    /// Of the small steps' order. `None` takes the rows as they come.
+    seed: Option<u64>,
+    /// If the penalty has kinks.
+    proximal: Option<ProximalNewton>,
+    /// Corrects a move by what earlier epochs learned of the curvature.
     lbfgs: Lbfgs,
     /// The step length to try first on a parabola.
     reach: f64,
 }
 
-enum Kind {
-    /// L-BFGS from `P^-1`. With an exact `P` and no past moves, that is Newton's method.
-    Lbfgs,
-    /// L-BFGS from an epoch of small steps on the local quadratic, in the order of a seed or else as the rows come.
-    Svrg {
-        method: Method,
-        seed: Option<u64>,
-    },
-    ProximalNewton(ProximalNewton),
-}
-
 impl Stepper {
     pub fn new(objective: &Objective, method: Method, seed: Option<u64>) -> Self {
-        let kind = match method {
-            _ if objective.problem.penalty.has_l1() => Kind::ProximalNewton(ProximalNewton::default()),
-            Method::Batch => Kind::Lbfgs,
-            method => Kind::Svrg { method, seed },
-        };
+        let proximal = objective.problem.penalty.has_kinks().then(ProximalNewton::default);
         let (shape, outputs) = (&objective.data.shape, objective.problem.loss.outputs());
         let memory = cost::lbfgs_memory(shape.work, outputs, outputs * simd::padded(shape.columns + 1));
-        Self { kind, lbfgs: Lbfgs::new(memory), reach: 1.0 }
+        Self { method, seed, proximal, lbfgs: Lbfgs::new(memory), reach: 1.0 }
     }
 
+    /// Whether its steps are L-BFGS from `P^-1`. With an exact `P` and no past moves, that is Newton's method.
     pub fn is_lbfgs(&self) -> bool {
-        matches!(self.kind, Kind::Lbfgs)
+        !self.takes_small_steps() && self.proximal.is_none()
+    }
+
+    pub fn takes_small_steps(&self) -> bool {
+        self.method != Method::Batch
     }
 
     /// Forgets the past moves.
@@ -56,7 +51,9 @@ impl Stepper {
 
     /// After a failure, returns whether another try could differ: past moves may be to blame, or an unlucky epoch.
     pub fn try_afresh(&mut self) -> bool {
-        self.lbfgs.forget() || matches!(self.kind, Kind::Svrg { .. })
+        self.lbfgs.forget()
+            || self.takes_small_steps()
+            || self.proximal.as_ref().is_some_and(ProximalNewton::has_another_way)
     }
 
     /// A point lower than `from`, if one can be found. It has the curvature that is due, if the first trial was kept.
@@ -78,17 +75,17 @@ impl Stepper {
                 without_common_shift(objective, from.theta.plus(length, &direction))
             })
         };
-        let lower = match &mut self.kind {
-            Kind::Lbfgs if objective.has_constant_curvature() => search(lbfgs.direction(&from.gradient, solve)?)?,
-            Kind::Lbfgs => search(lbfgs.direction(&from.gradient, |gradient| lbfgs.calibrated(solve, gradient))?)?,
-            Kind::Svrg { method, seed } => search(lbfgs.direction(&from.gradient, |gradient| {
-                let shuffle = seed.map(|seed| hash(seed, epoch as u64));
-                let solution = svrg::solve(objective, hessian, &from.theta, gradient, *method, shuffle)?;
-                Ok(without_common_shift(objective, solution))
+        let shuffle = self.seed.map(|seed| hash(seed, epoch as u64));
+        let small_steps = (self.method != Method::Batch).then_some(SmallSteps { method: self.method, shuffle });
+        let lower = match (&mut self.proximal, small_steps) {
+            (None, None) if objective.has_constant_curvature() => search(lbfgs.direction(&from.gradient, solve)?)?,
+            (None, None) => search(lbfgs.direction(&from.gradient, |gradient| lbfgs.calibrated(solve, gradient))?)?,
+            (None, Some(steps)) => search(lbfgs.direction(&from.gradient, |gradient| {
+                Ok(without_common_shift(objective, steps.solve(objective, hessian.parts(), &from.theta, gradient)?))
             })?)?,
-            Kind::ProximalNewton(newton) => {
-                let path = newton.path(objective, hessian, from, lbfgs)?;
-                line_search::backtrack(objective, from, curvature, |length| path.at(length))?
+            (Some(proximal), _) => {
+                let line = proximal.line(objective, hessian, from, lbfgs, small_steps)?;
+                line_search::backtrack(objective, from, curvature, |length| line.at(length))?
             }
         };
         Ok(lower.inspect(|lower| self.lbfgs.remember(from, lower)))
@@ -101,6 +98,10 @@ pub fn without_common_shift(objective: &Objective, mut theta: Theta) -> Theta {
     if objective.problem.loss.describe().is_shift_invariant {
         let mut total = vec![0.0; theta.columns() + 1];
         (0..outputs).for_each(|k| simd::add_scaled(&mut total, 1.0, theta.padded(k)));
+        let penalty = &objective.problem.penalty;
+        (0..theta.columns())
+            .filter(|&j| penalty.has_bounds() && penalty.held(j).is_some())
+            .for_each(|j| total[j] = 0.0);
         (0..outputs).for_each(|k| simd::add_scaled(theta.padded_mut(k), -1.0 / outputs as f64, &total));
     }
     theta

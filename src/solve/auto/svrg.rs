@@ -10,7 +10,7 @@ use crate::base::error::Result;
 use crate::base::simd::{self, dispatch};
 use crate::base::theta::Theta;
 use crate::data::{Block, Packed, Pick, Reading};
-use crate::hessian::Hessian;
+use crate::hessian::Preconditioner;
 use crate::objective::Objective;
 use crate::pass::Linearised;
 use crate::problem::loss::Loss;
@@ -21,78 +21,105 @@ use crate::solve::textbook::minibatch::{Batch, Precondition};
 use crate::solve::textbook::pipeline::{Examples, Pipeline};
 use crate::solve::textbook::{Schedule, descend_by_rows};
 
-/// An approximation of `H^-1 gradient`, for the Hessian `H` at `theta`.
-pub fn solve(
-    objective: &Objective,
-    hessian: &Hessian,
-    theta: &Theta,
-    gradient: &Theta,
-    method: Method,
-    shuffle: Option<u64>,
-) -> Result<Theta> {
-    let (shape, outputs) = (&objective.data.shape, theta.outputs());
-    let systems: Vec<Coordinates> =
-        hessian.parts().iter().map(|part| Coordinates::new(objective, part, method)).collect::<Result<_>>()?;
-    let system = |k: usize| &systems[k % systems.len()];
-    let pace = Pace::new(objective, system(0), method, shuffle.is_some());
-    let mut loops: Vec<InnerLoop> =
-        (0..outputs).map(|k| InnerLoop::new(objective, system(k), &pace, method, gradient, k)).collect();
+/// How an epoch visits the rows.
+#[derive(Clone, Copy)]
+pub struct SmallSteps {
+    pub method: Method,
+    /// The seed of their order, or `None` for the order given.
+    pub shuffle: Option<u64>,
+}
 
-    let trial = objective.trial(theta.clone());
-    let unit_weight = shape.weight / shape.counted_rows as f64;
-    let prepare = |chunk: &mut Chunk, block: &Block, pick: Pick| {
-        let is_flat = objective.has_constant_curvature();
-        if !is_flat || systems.iter().any(Coordinates::is_white) {
-            chunk.raw.fill(block.x, pick.clone(), Reading::linear(&objective.data.origin.centre))?;
-        }
-        if is_flat {
-            block.read_weights(&pick, 1.0, &mut chunk.weights);
-        } else {
-            chunk.linearised.compute(&trial, block, &pick, chunk.raw.tile())?;
-            chunk.weights.clone_from(&chunk.linearised.terms.curvatures);
-        }
-        chunk.zeros.resize(pick.count(), 0.0);
-        chunk.expressed.resize_with(systems.len(), Packed::default);
-        for (system, own) in systems.iter().zip(&mut chunk.expressed) {
-            system.express(block, &pick, &chunk.raw, own, &mut chunk.scratch)?;
-        }
-        for (k, weights) in chunk.weights.chunks_exact_mut(pick.count()).enumerate() {
-            if system(k).is_plain() {
-                weights.iter_mut().for_each(|weight| *weight /= unit_weight);
-                continue;
-            }
-            let (rows, per_unit) =
-                (chunk.expressed[k % systems.len()].tile(), 1.0 / (unit_weight * system(k).part.mass));
-            dispatch!(cpu => for (i, weight) in weights.iter_mut().enumerate() {
-                *weight = pace.damped(*weight * per_unit, 1.0 + rows.squared_norm(cpu, i));
-            });
-        }
-        Ok(())
-    };
-    let prepared_width = systems.iter().map(Coordinates::rotated_width).sum();
-    Pipeline { source: objective.data.source(), team: objective.data.team, shuffle, prepared_width }.run(
-        prepare,
-        |chunk| {
-            for (k, (inner, weights)) in loops.iter_mut().zip(chunk.weights.chunks_exact(chunk.zeros.len())).enumerate()
+impl SmallSteps {
+    /// An approximation of `H^-1 gradient`, for the Hessian `H` at `theta`. There is one of the `parts` for each output, or one for all.
+    pub fn solve(
+        self,
+        objective: &Objective,
+        parts: &[Preconditioner],
+        theta: &Theta,
+        gradient: &Theta,
+    ) -> Result<Theta> {
+        let systems: Vec<Coordinates> =
+            parts.iter().map(|part| Coordinates::new(objective, part, self.method)).collect::<Result<_>>()?;
+        let mut solution = self.solve_in(objective, &systems, theta, gradient)?;
+        // Rotated rows cannot move the coefficients in a direction that none of them has.
+        for (k, system) in
+            systems.iter().cycle().take(theta.outputs()).enumerate().filter(|(_, system)| system.rotated_width() > 0)
+        {
+            let part = system.part;
+            if let Some((step, _)) =
+                part.basis.as_ref().and_then(|basis| basis.outside_rows(&part.centred(gradient, k)))
             {
-                let x = if system(k).is_plain() { &chunk.raw } else { &chunk.expressed[k % systems.len()] }.tile();
-                inner.take(Examples { x, targets: &chunk.zeros, weights }, &pace);
+                simd::add_scaled(solution.coef_mut(k), 1.0, &step);
+                *solution.intercept_mut(k) -= simd::dot(&part.mean, &step);
             }
-        },
-    )?;
-
-    let mut solution = gradient.zeros_like();
-    loops.into_iter().enumerate().for_each(|(k, inner)| inner.finish(k, &mut solution));
-    // In a direction of unit curvature, this is the share of the way that the epoch covers.
-    solution.scale(-1.0 / (1.0 - (-pace.time).exp()));
-    // Rotated rows cannot move the coefficients in a direction that none of them has.
-    for (k, part) in (0..outputs).filter(|&k| system(k).rotated_width() > 0).map(|k| (k, system(k).part)) {
-        if let Some((step, _)) = part.basis.as_ref().and_then(|basis| basis.outside_rows(&part.centred(gradient, k))) {
-            simd::add_scaled(solution.coef_mut(k), 1.0, &step);
-            *solution.intercept_mut(k) -= simd::dot(&part.mean, &step);
         }
+        Ok(solution)
     }
-    Ok(solution)
+
+    /// The same, within what these coordinates span.
+    pub fn solve_in(
+        self,
+        objective: &Objective,
+        systems: &[Coordinates],
+        theta: &Theta,
+        gradient: &Theta,
+    ) -> Result<Theta> {
+        let (Self { method, shuffle }, shape, outputs) = (self, &objective.data.shape, theta.outputs());
+        let system = |k: usize| &systems[k % systems.len()];
+        let pace = Pace::new(objective, system(0), method, shuffle.is_some());
+        let mut loops: Vec<InnerLoop> =
+            (0..outputs).map(|k| InnerLoop::new(objective, system(k), &pace, method, gradient, k)).collect();
+
+        let trial = objective.trial(theta.clone());
+        let unit_weight = shape.weight / shape.counted_rows as f64;
+        let prepare = |chunk: &mut Chunk, block: &Block, pick: Pick| {
+            let is_flat = objective.has_constant_curvature();
+            if !is_flat || systems.iter().any(Coordinates::is_white) {
+                chunk.raw.fill(block.x, pick.clone(), Reading::linear(&objective.data.origin.centre))?;
+            }
+            if is_flat {
+                block.read_weights(&pick, 1.0, &mut chunk.weights);
+            } else {
+                chunk.linearised.compute(&trial, block, &pick, chunk.raw.tile())?;
+                chunk.weights.clone_from(&chunk.linearised.terms.curvatures);
+            }
+            chunk.zeros.resize(pick.count(), 0.0);
+            chunk.expressed.resize_with(systems.len(), Packed::default);
+            for (system, own) in systems.iter().zip(&mut chunk.expressed) {
+                system.express(block, &pick, &chunk.raw, own, &mut chunk.scratch)?;
+            }
+            for (k, weights) in chunk.weights.chunks_exact_mut(pick.count()).enumerate() {
+                if system(k).is_plain() {
+                    weights.iter_mut().for_each(|weight| *weight /= unit_weight);
+                    continue;
+                }
+                let (rows, per_unit) =
+                    (chunk.expressed[k % systems.len()].tile(), 1.0 / (unit_weight * system(k).mass));
+                dispatch!(cpu => for (i, weight) in weights.iter_mut().enumerate() {
+                    *weight = pace.damped(*weight * per_unit, 1.0 + rows.squared_norm(cpu, i));
+                });
+            }
+            Ok(())
+        };
+        let prepared_width = systems.iter().map(Coordinates::rotated_width).sum();
+        Pipeline { source: objective.data.source(), team: objective.data.team, shuffle, prepared_width }.run(
+            prepare,
+            |chunk| {
+                for (k, (inner, weights)) in
+                    loops.iter_mut().zip(chunk.weights.chunks_exact(chunk.zeros.len())).enumerate()
+                {
+                    let x = if system(k).is_plain() { &chunk.raw } else { &chunk.expressed[k % systems.len()] }.tile();
+                    inner.take(Examples { x, targets: &chunk.zeros, weights }, &pace);
+                }
+            },
+        )?;
+
+        let mut solution = gradient.zeros_like();
+        loops.into_iter().enumerate().for_each(|(k, inner)| inner.finish(k, &mut solution));
+        // In a direction of unit curvature, this is the share of the way that the epoch covers.
+        solution.scale(-1.0 / (1.0 - (-pace.time).exp()));
+        Ok(solution)
+    }
 }
 
 #[derive(Default)]
@@ -102,7 +129,7 @@ struct Chunk {
     expressed: Vec<Packed>,
     weights: Vec<f64>,
     zeros: Vec<f64>,
-    scratch: Vec<f64>,
+    scratch: (Packed, Vec<f64>),
 }
 
 /// The step size, which follows from the shape because white coordinates have unit curvature.
@@ -126,7 +153,7 @@ impl Pace {
         let period = rows.div_ceil(INSTALMENTS).next_multiple_of(batch_size);
         // A long run of alike rows is noise too, and blocks are shuffled only within themselves.
         let longest = if shape.blocks > 1 || !shuffled { 1.0 } else { (rows.div_ceil(period) as f64).min(4.0) };
-        let time = (0.3 * (rows as f64 / shape.columns as f64).ln()).clamp(1.0, longest);
+        let time = (0.3 * (rows as f64 / coordinates.width() as f64).ln()).clamp(1.0, longest);
         let steepest = if coordinates.is_white() { 1.0 } else { 1.0 + shape.entries as f64 / shape.rows as f64 };
         Self { time, rate: time / rows as f64, rows, period, crowding: (batch_size - 1) as f64 * steepest }
     }

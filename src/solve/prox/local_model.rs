@@ -1,6 +1,7 @@
 //! A quadratic model of the loss over some of the coefficients and the intercepts, for a proximal Newton step.
 
-use super::working_set;
+use super::active_set::{ActiveSet, Problem};
+use super::small_steps;
 use crate::base::error::Result;
 use crate::base::simd;
 use crate::base::theta::Theta;
@@ -11,7 +12,9 @@ use crate::linalg::{self, Mat, MatRef};
 use crate::objective::Objective;
 use crate::pass::{Curvature, Detail, Quadratic};
 use crate::problem::loss::CurvatureKind;
+use crate::problem::penalty::Kinks;
 use crate::solve::auto::lbfgs::{Lbfgs, STRAIGHT};
+use crate::solve::auto::svrg::SmallSteps;
 
 /// The column after the last is the intercept.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,19 +26,28 @@ pub struct Parameter {
 pub struct LocalModel {
     /// Sorted.
     parameters: Vec<Parameter>,
+    /// Their columns, and each output's curvature along those.
+    columns: Vec<usize>,
+    parts: Vec<Restricted>,
     /// The model's intercepts are those of the columns centred here. Zero outside the model.
     centre: Vec<f64>,
-    matrix: Mat<f64>,
-    /// Whether `matrix` is the true one, so that past moves have nothing to add.
+    set: ActiveSet,
+    /// Whether its matrix is the true one, so that past moves have nothing to add.
     is_faithful: bool,
 }
 
 /// One output's quadratic on the model's columns, as a mean over the rows and about its own mean.
-struct Restricted {
-    mass: f64,
-    mean: Vec<f64>,
+pub struct Restricted {
+    pub mass: f64,
+    pub mean: Vec<f64>,
     /// The lower triangle.
     gram: Mat<f64>,
+}
+
+impl Restricted {
+    pub fn at(&self, a: usize, b: usize) -> f64 {
+        self.gram[(a.max(b), a.min(b))]
+    }
 }
 
 impl LocalModel {
@@ -61,67 +73,77 @@ impl LocalModel {
 
         let mut centre = vec![0.0; width];
         columns.iter().zip(&parts[0].mean).for_each(|(&j, &mean)| centre[j] = mean);
-        let places: Vec<Option<usize>> =
-            parameters.iter().map(|parameter| columns.binary_search(&parameter.column).ok()).collect();
-        let curvature = |part: &Restricted, a: usize, b: usize| {
-            let shift = |place: Option<usize>| place.map_or(1.0, |place| part.mean[place] - parts[0].mean[place]);
-            places[a].zip(places[b]).map_or(0.0, |(j, l)| part.gram[(j.max(l), j.min(l))])
-                + part.mass * shift(places[a]) * shift(places[b])
-        };
-        let total_mass: f64 = parts.iter().map(|part| part.mass).sum();
         let mut matrix = Mat::zeros(parameters.len(), parameters.len());
-        for (b, second) in parameters.iter().enumerate() {
-            objective.data.team.checkpoint()?;
-            for (a, first) in parameters.iter().enumerate().skip(b) {
-                let (own, other) = (&parts[first.output], &parts[second.output]);
-                matrix[(a, b)] = if first.output == second.output { curvature(own, a, b) } else { 0.0 };
-                if objective.problem.loss.describe().is_shift_invariant {
-                    // Moving all classes together changes nothing, so each class sees a move less the classes' mean move.
-                    let (own_share, other_share) = (own.mass / total_mass, other.mass / total_mass);
-                    let of_all: f64 = parts.iter().map(|part| curvature(part, a, b)).sum();
-                    matrix[(a, b)] += own_share * other_share * of_all
-                        - other_share * curvature(own, a, b)
-                        - own_share * curvature(other, a, b);
-                }
-            }
-            matrix[(b, b)] += if second.column < width { objective.problem.penalty.l2(second.column) } else { 0.0 };
+        if let [only] = &parts[..] {
+            matrix.submatrix_mut(0, 0, columns.len(), columns.len()).copy_from_triangular_lower(&only.gram);
+            (columns.len()..parameters.len()).for_each(|intercept| matrix[(intercept, intercept)] = only.mass);
+        } else {
+            couple(objective, &parameters, &columns, &parts, &mut matrix)?;
         }
-        linalg::mirror(&mut matrix);
+        for (a, at) in parameters.iter().enumerate().filter(|(_, at)| at.column < width) {
+            matrix[(a, a)] += objective.problem.penalty.l2(at.column);
+        }
         let is_exact =
             hessian.part(0).quadratic.is_none() || (hessian.detail() == Detail::Exact && hessian.is_fresh(objective));
         let is_faithful = is_exact && objective.problem.loss.describe().curvature != CurvatureKind::Approximate;
-        Ok(Some(Self { parameters, centre, matrix, is_faithful }))
+        Ok(Some(Self { parameters, columns, parts, centre, set: ActiveSet::new(matrix), is_faithful }))
     }
 
     pub fn covers(&self, parameters: &[Parameter]) -> bool {
         parameters.iter().all(|parameter| self.parameters.binary_search(parameter).is_ok())
     }
 
-    /// The move to the minimum of the model plus the L1 penalty.
-    pub fn step(&self, objective: &Objective, point: &Point, lbfgs: &Lbfgs) -> Result<Theta> {
-        let width = self.centre.len();
-        let l1: Vec<f64> = self
-            .parameters
-            .iter()
-            .map(|at| if at.column < width { objective.problem.penalty.l1(at.column) } else { 0.0 })
-            .collect();
+    /// The minimum of the model plus the kinks, or with `small_steps` the point nearest to where they lead. Also returns
+    /// whether the matrix resolved every direction that it needed.
+    pub fn minimise(
+        &mut self,
+        objective: &Objective,
+        hessian: &Hessian,
+        point: &Point,
+        lbfgs: &Lbfgs,
+        small_steps: Option<SmallSteps>,
+    ) -> Result<(Theta, bool)> {
+        let (penalty, team, from) = (&objective.problem.penalty, objective.data.team, &point.theta);
+        let kinks_of = |at: &Parameter| if at.column < from.columns() { penalty.kinks(at.column) } else { Kinks::NONE };
+        let kinks: Vec<Kinks> = self.parameters.iter().map(kinks_of).collect();
         // Only the intercepts' moves matter, so they start from zero.
         let start: Vec<f64> =
-            self.parameters.iter().map(|at| *point.theta.coef(at.output).get(at.column).unwrap_or(&0.0)).collect();
-        let minimiser = working_set::minimise(
-            self.corrected(lbfgs),
-            &start,
-            &self.of_gradient(&point.gradient),
-            &l1,
-            objective.data.team,
-        )?;
-
-        let mut step = point.theta.zeros_like();
-        for (a, at) in self.parameters.iter().enumerate() {
-            step.padded_mut(at.output)[at.column] = minimiser[a] - start[a];
+            self.parameters.iter().map(|at| *from.coef(at.output).get(at.column).unwrap_or(&0.0)).collect();
+        let (mut gradient, residual) = (self.of_gradient(&point.gradient), (2.0 * point.value).sqrt());
+        let mut corrected = self.corrected(lbfgs);
+        let set = corrected.as_mut().unwrap_or(&mut self.set);
+        let minimum = set.minimise(&Problem { start: &start, gradient: &gradient, kinks: &kinks, residual }, team)?;
+        let mut values = minimum.values;
+        if let Some(small_steps) = small_steps {
+            let (step, mut free) = (self.moved(from.zeros_like(), &values, &start), vec![vec![]; from.outputs()]);
+            for (_, at) in self.parameters.iter().enumerate().filter(|&(a, _)| !kinks[a].is_at(values[a])) {
+                free[at.output].extend(self.columns.binary_search(&at.column));
+            }
+            let curvature = (&self.columns[..], &self.parts[..]);
+            let departure = small_steps::departure((objective, hessian, from), small_steps, curvature, &free, &step)?;
+            let departure = self.of_step(&departure).expect("small steps move only the model's parameters");
+            // The model whose minimum is where the small steps ended, but for the kinks that they passed.
+            let set = corrected.as_mut().unwrap_or(&mut self.set);
+            set.add_product(&mut gradient, (0..start.len()).map(|a| values[a] - start[a] - departure[a]));
+            values =
+                set.minimise(&Problem { start: &values, gradient: &gradient, kinks: &kinks, residual }, team)?.values;
         }
-        (0..step.outputs()).for_each(|k| *step.intercept_mut(k) -= simd::dot(&self.centre, step.coef(k)));
-        Ok(step)
+        let mut to = self.moved(from.clone(), &values, &start);
+        for (at, &value) in self.parameters.iter().zip(&values).filter(|(at, _)| at.column < from.columns()) {
+            // A sum could miss a bound by its rounding.
+            to.coef_mut(at.output)[at.column] = value;
+        }
+        share_among_collinear(objective, hessian, from, &mut to);
+        Ok((to, minimum.unresolved.is_empty()))
+    }
+
+    /// `theta` after the move from `start` to `values`.
+    fn moved(&self, mut theta: Theta, values: &[f64], start: &[f64]) -> Theta {
+        for (a, at) in self.parameters.iter().enumerate() {
+            theta.padded_mut(at.output)[at.column] += values[a] - start[a];
+            *theta.intercept_mut(at.output) -= self.centre.get(at.column).unwrap_or(&0.0) * (values[a] - start[a]);
+        }
+        theta
     }
 
     fn of_gradient(&self, gradient: &Theta) -> Vec<f64> {
@@ -144,11 +166,13 @@ impl LocalModel {
         is_inside.then(|| self.parameters.iter().map(centred).collect())
     }
 
-    /// The Hessian, made to agree with the latest moves by BFGS updates.
-    fn corrected(&self, lbfgs: &Lbfgs) -> Mat<f64> {
-        let (mut matrix, size) = (self.matrix.clone(), self.parameters.len());
-        let affordable = if self.is_faithful { 0 } else { cost::bfgs_corrections(size) };
-        for (step, change) in lbfgs.moves().take(affordable).rev() {
+    /// The Hessian, made to agree with the latest moves by BFGS updates. `None` if they have nothing to add.
+    fn corrected(&self, lbfgs: &Lbfgs) -> Option<ActiveSet> {
+        if self.is_faithful || lbfgs.moves().len() == 0 {
+            return None;
+        }
+        let (mut matrix, size) = (self.set.matrix().to_owned(), self.parameters.len());
+        for (step, change) in lbfgs.moves().take(cost::bfgs_corrections(size)).rev() {
             let (Some(step), change) = (self.of_step(step), self.of_gradient(change)) else { continue };
             let predicted = linalg::times(matrix.as_ref(), &step);
             let (modelled, found) = (simd::dot(&predicted, &step), simd::dot(&change, &step));
@@ -159,7 +183,60 @@ impl LocalModel {
                 }
             }
         }
-        matrix
+        Some(ActiveSet::new(matrix))
+    }
+}
+
+/// Fills the lower triangle of the Hessian of several outputs.
+fn couple(
+    objective: &Objective,
+    parameters: &[Parameter],
+    columns: &[usize],
+    parts: &[Restricted],
+    matrix: &mut Mat<f64>,
+) -> Result<()> {
+    let places: Vec<Option<usize>> = parameters.iter().map(|at| columns.binary_search(&at.column).ok()).collect();
+    let curvature = |part: &Restricted, a: usize, b: usize| {
+        let shift = |place: Option<usize>| place.map_or(1.0, |place| part.mean[place] - parts[0].mean[place]);
+        places[a].zip(places[b]).map_or(0.0, |(j, l)| part.at(j, l)) + part.mass * shift(places[a]) * shift(places[b])
+    };
+    let total_mass: f64 = parts.iter().map(|part| part.mass).sum();
+    let is_shift_invariant = objective.problem.loss.describe().is_shift_invariant;
+    for (b, second) in parameters.iter().enumerate() {
+        objective.data.team.checkpoint()?;
+        for (a, first) in parameters.iter().enumerate().skip(b) {
+            let (own, other) = (&parts[first.output], &parts[second.output]);
+            matrix[(a, b)] = if first.output == second.output { curvature(own, a, b) } else { 0.0 };
+            if is_shift_invariant {
+                // Moving all classes together changes nothing, so each class sees a move less the classes' mean move.
+                let (own_share, other_share) = (own.mass / total_mass, other.mass / total_mass);
+                let of_all: f64 = parts.iter().map(|part| curvature(part, a, b)).sum();
+                matrix[(a, b)] += own_share * other_share * of_all
+                    - other_share * curvature(own, a, b)
+                    - own_share * curvature(other, a, b);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// An active set leaves one of some collinear columns alone. If none of them has a kink, they share the step as in a
+/// smooth fit, which takes the one of least norm.
+fn share_among_collinear(objective: &Objective, hessian: &Hessian, from: &Theta, to: &mut Theta) {
+    let is_smooth = |j: usize| objective.problem.penalty.kinks(j) == Kinks::NONE;
+    for k in (0..to.outputs()).filter(|_| (0..from.columns()).any(is_smooth)) {
+        let Some(basis) = &hessian.part(k).basis else { continue };
+        let collinear: Vec<usize> = basis.left_out().iter().enumerate().filter(|own| *own.1).map(|own| own.0).collect();
+        if collinear.is_empty() || !collinear.iter().all(|&j| is_smooth(j)) {
+            continue;
+        }
+        let mut step = to.plus(-1.0, from);
+        basis.confine(&mut step, k);
+        for j in collinear {
+            let shared = from.coef(k)[j] + step.coef(k)[j];
+            *to.intercept_mut(k) +=
+                hessian.part(k).mean[j] * (std::mem::replace(&mut to.coef_mut(k)[j], shared) - shared);
+        }
     }
 }
 
