@@ -188,6 +188,20 @@ def test_ctrl_c_from_another_thread_ends_an_endless_fit_and_leaves_the_model(run
     assert run_python(code).split() == ["[2.]"] * 6
 
 
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="lists threads as Linux does")
+def test_calls_in_a_loop_share_their_threads_and_leave_none(run_python):
+    code = """
+        import os, time, numpy as np, gdrs
+        X = np.random.default_rng(0).normal(size=(3000, 250))
+        model, before = gdrs.GDRegressor(n_jobs=1).fit(X, X[:, 0]).set_params(n_jobs=2), set(os.listdir("/proc/self/task"))
+        seen = [(model.predict(X), frozenset(os.listdir("/proc/self/task")) - before)[1] for _ in range(300)]
+        while set(os.listdir("/proc/self/task")) - before:
+            time.sleep(0.01)
+        print(any(first & third for first, third in zip(seen, seen[2:])))
+    """
+    assert run_python(code) == "True"
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_can_fit_on_threads(run_python):
     code = """

@@ -2,6 +2,7 @@
 
 pub mod error;
 pub mod parallel;
+mod pool;
 pub mod random;
 pub mod simd;
 pub mod theta;

@@ -1,4 +1,4 @@
-//! Threads that live as long as one call, and keep its results independent of their number.
+//! Shares a call's work among threads, and keeps its results independent of their number.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -6,8 +6,9 @@ use std::sync::{Mutex, OnceLock, mpsc};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use rayon_core::ThreadPoolBuilder;
 
+use super::pool::Pool;
 use crate::base::error::{Error, Result};
 
 /// Work is counted in values read from memory. Below this much, waking a thread costs more than it saves.
@@ -20,11 +21,11 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The caller's hook, polled on the caller's thread. An error from it ends the call.
 pub type Interrupt<'a> = &'a (dyn Fn() -> Result<()> + Sync);
 
-/// The calling thread and the helpers that it starts on first need. There is no global pool, which `fork` would break.
+/// The calling thread and the helpers that it gets on first need.
 pub struct Team<'a> {
     /// `None` is [`default_threads`].
     threads: Option<usize>,
-    helpers: OnceLock<Option<ThreadPool>>,
+    helpers: OnceLock<Option<Pool>>,
     demand: AtomicUsize,
     caller: ThreadId,
     interrupt: Interrupt<'a>,
@@ -182,8 +183,9 @@ impl<'a> Team<'a> {
         let wanted = most_threads.min(tasks);
         match (wanted > 1).then(|| self.helpers()).flatten() {
             None => record(take_tasks()),
-            Some(pool) => pool.in_place_scope(|scope| {
-                for _ in 0..pool.current_num_threads().min(wanted - 1) {
+            Some(pool) => pool.threads.in_place_scope(|scope| {
+                pool.keep_awake();
+                for _ in 0..pool.threads.current_num_threads().min(wanted - 1) {
                     scope.spawn(|_| record(take_tasks()));
                 }
                 // The caller keeps listening for Ctrl-C while the helpers finish.
@@ -210,10 +212,10 @@ impl<'a> Team<'a> {
     }
 
     /// `None` when there is one thread, or the system refuses more.
-    fn helpers(&self) -> Option<&ThreadPool> {
+    fn helpers(&self) -> Option<&Pool> {
         let start = || {
             let helpers = self.threads.unwrap_or_else(default_threads).clamp(1, MOST_THREADS) - 1;
-            (helpers > 0).then(|| ThreadPoolBuilder::new().num_threads(helpers).build().ok()).flatten()
+            (helpers > 0).then(|| Pool::of(helpers)).flatten()
         };
         self.helpers.get_or_init(start).as_ref()
     }
@@ -234,6 +236,12 @@ impl<'a> Team<'a> {
             }
         }
         Ok(())
+    }
+}
+
+impl Drop for Team<'_> {
+    fn drop(&mut self) {
+        self.helpers.take().flatten().into_iter().for_each(Pool::release);
     }
 }
 
