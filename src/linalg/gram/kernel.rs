@@ -59,17 +59,19 @@ pub fn add_bands<C: Cpu, T: Real + Number>(
     across: Band<T>,
     down: Band<T>,
 ) {
-    // A patch's sums must fit in the registers.
-    let (group, vectors) = if simd::has_wide_registers::<C>() { (8, BAND) } else { (4, 1) };
+    // A patch's sums must fit in the registers, and be enough to hide the latency of their additions.
+    let (group, vectors) = if simd::has_wide_registers::<C>() { (8, BAND) } else { (6, 1) };
     for (g, lower) in lower.chunks_mut(group).enumerate() {
         let (j, last) = (g * group, down.lines);
         let below_diagonal = (across.first + j).saturating_sub(down.first) / T::LANES;
         for line in (below_diagonal..last).step_by(vectors) {
             let patch = Patch { across, down, j, i: line * T::LANES, factor };
-            match (group, last - line) {
-                (4, _) => patch.add::<C, 4, 1>(cpu, lower),
-                (_, 1) => patch.add::<C, 8, 1>(cpu, lower),
-                (_, 2) => patch.add::<C, 8, 2>(cpu, lower),
+            match (group, lower.len(), last - line) {
+                (6, ..=2, _) => patch.add::<C, 2, 1>(cpu, lower),
+                (6, ..=4, _) => patch.add::<C, 4, 1>(cpu, lower),
+                (6, ..) => patch.add::<C, 6, 1>(cpu, lower),
+                (.., 1) => patch.add::<C, 8, 1>(cpu, lower),
+                (.., 2) => patch.add::<C, 8, 2>(cpu, lower),
                 _ => patch.add::<C, 8, BAND>(cpu, lower),
             }
         }
@@ -94,8 +96,8 @@ impl<T: Real + Number> Patch<'_, T> {
         }
         let (sums, units) = (self.multiply::<C, COLUMNS, VECTORS>(cpu), &self.down.units[self.i..][..height]);
         for (k, column) in lower.iter_mut().enumerate() {
-            // A column starts at the diagonal, which lies above the patch or inside it.
-            let (below, above) = (top.saturating_sub(corner + k), (corner + k).saturating_sub(top));
+            // A column starts at the diagonal, which lies above the patch, inside it or below it.
+            let (below, above) = (top.saturating_sub(corner + k), (corner + k).saturating_sub(top).min(height));
             let factor = self.factor * self.across.units[self.j + k];
             add_widened(cpu, &mut column[below..], factor, &sums[k][above..], &units[above..]);
         }
