@@ -26,11 +26,11 @@ jobs:
           - { name: windows-x86_64, runner: windows-2025, target: x64 }
           - { name: sdist, runner: ubuntu-24.04 }
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
 
-      - uses: actions/setup-python@v6
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
 
@@ -70,7 +70,7 @@ jobs:
           assert gdrs.GDClassifier().fit(X, y > 1).score(X, y > 1) > 0.99
           PYTHON
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: gdrs-${{ matrix.name }}
           path: dist
