@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # With one profile, the extension, Clippy and the Rust tests share what is built of the dependencies.
 SHARED := --release
 
-.PHONY: build demo test lint bench clean
+.PHONY: build demo test lint bench bench-avx2 clean
 
 build: $(VENV)/.base
 	VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release --extras cli
@@ -29,6 +29,11 @@ lint: $(VENV)/.test $(VENV)/.extras
 bench: build $(VENV)/.bench $(VENV)/.extras
 	$(BIN)/python -m benches $(GROUPS)
 	cargo bench --bench core
+
+# The same with AVX-512 hidden from gdrs and from its peers, on Linux.
+bench-avx2: build $(VENV)/.bench $(VENV)/.extras
+	$(CC) -O2 -shared -fPIC benches/without_avx512.c -o target/without_avx512.so
+	LD_PRELOAD=$(abspath target/without_avx512.so) $(BIN)/python -m benches $(GROUPS)
 
 clean:
 	rm -rf $(VENV) target dist python/gdrs/*.so

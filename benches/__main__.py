@@ -4,7 +4,7 @@ import warnings
 
 from threadpoolctl import threadpool_info
 
-GROUPS = ["loops", "methods", "online", "streams", "losses", "tables", "files", "shapes", "growth"]
+GROUPS = ["loops", "methods", "online", "streams", "losses", "tables", "files", "shapes", "corners", "growth"]
 
 
 def main() -> None:
