@@ -72,6 +72,12 @@ pub fn factorising(side: f64) -> f64 {
     side * side * (20.0 + side / 45.0)
 }
 
+/// Whether a dense tile's margins and gradient are quicker as two matrix products than output by output.
+#[inline(always)]
+pub fn outputs_share_a_product(outputs: usize, rows: usize) -> bool {
+    outputs >= MANY_CLASSES && rows >= 16
+}
+
 /// A pass with its gradient. Blocks have to be fetched, so theirs costs more beside the arithmetic.
 pub fn pass(work: f64, blocks: usize) -> f64 {
     work * if blocks > 1 { 4.0 } else { 1.4 }
@@ -138,20 +144,49 @@ pub fn price_with_whitening(price: f64, entries: usize, rank: usize, work: f64) 
     (price + 8.0 * (entries as f64 * rank as f64 / 9.0) / work) / 4.0
 }
 
-/// The diagonal may well be quick under a ridge penalty, or on sparse columns, which seldom correlate.
-pub fn builds_matrix_at_once(columns: usize, price: f64, diagonal_may_do: bool) -> bool {
-    columns <= NARROW || price <= if diagonal_may_do { 15.0 } else { 50.0 }
+/// The diagonal may well be quick under a ridge penalty, or on sparse columns, which seldom correlate. With `many_classes`
+/// it is then always tried first, since a matrix for each is no Newton's method either.
+pub fn builds_matrix_at_once(columns: usize, price: f64, diagonal_may_do: bool, many_classes: bool) -> bool {
+    columns <= NARROW || if diagonal_may_do { price <= 15.0 && !many_classes } else { price <= 50.0 }
 }
 
-/// Whether to buy a matrix of this `price`: the diagonal has cost as much, or at its present pace it clearly will.
-pub fn diagonal_is_too_slow(epochs: f64, epochs_left: f64, price: f64) -> bool {
+/// The epochs that a matrix for each class does not save, because none sees how the classes move together.
+pub fn epochs_after_matrix(outputs: usize) -> f64 {
+    if outputs > 1 { 20.0 } else { 0.0 }
+}
+
+/// Whether to buy a matrix of this `price`: the diagonal has cost as much, or at its present pace it clearly will. The
+/// pace of several `outputs` says less: it is slow while the classes move apart, and a matrix does not hasten that.
+pub fn diagonal_is_too_slow(epochs: f64, epochs_left: f64, price: f64, outputs: usize) -> bool {
+    let trial = price * if outputs > 1 { 0.5 } else { 0.05 };
     const MOST_EPOCHS: f64 = 300.0;
-    epochs >= price.min(MOST_EPOCHS) || (epochs >= (price / 20.0).max(6.0) && epochs_left > price)
+    epochs >= price.min(MOST_EPOCHS) || (epochs >= trial.max(6.0) && epochs_left > price)
 }
 
-/// Whether a curvature that varies should be measured again, `age` epochs after the last time.
-pub fn curvature_is_due(age: usize, price: f64, work: f64, is_matrix: bool) -> bool {
-    age >= 2 || price * work < 1e7 || (price < 4.0 && is_matrix)
+/// From this many classes on, their matrices together take several times as long as the pass that measures them.
+const MANY_CLASSES: usize = 5;
+/// The epochs that the diagonal gets where a matrix has been seen to differ little from it.
+pub const EPOCHS_ON_WHITE_COLUMNS: f64 = 150.0;
+
+/// Whether the diagonal is the quicker, where no combination of standardised columns has a variance under `weakest`.
+pub fn diagonal_steers_as_well(outputs: usize, weakest: f64) -> bool {
+    outputs >= MANY_CLASSES && weakest > 0.4
+}
+
+/// Whether a curvature of this `price` takes so little time that it is measured in every epoch.
+pub fn curvature_is_cheap(price: f64, work: f64, outputs: usize) -> bool {
+    price * work * (outputs.div_ceil(2) as f64) < 1e7
+}
+
+/// Whether a curvature that is still changing should be measured again, `age` epochs after the last time.
+pub fn curvature_is_due(age: usize, price: f64, is_matrix: bool, outputs: usize) -> bool {
+    age >= 2 || (price < 4.0 && is_matrix && outputs < MANY_CLASSES)
+}
+
+/// Whether a matrix still serves, though it is `age` epochs old, if the last of them cut the gain that is left by a factor of
+/// `pace`. One that gives Newton's step must gain over a digit. Another is kept until its steps have cost several matrices.
+pub fn matrix_still_serves(age: usize, price: f64, pace: f64, is_newton: bool) -> bool {
+    if is_newton { pace > 20.0 } else { (age as f64) < 4.0 * price }
 }
 
 /// Whether to check a verdict by the whole Hessian of all classes, a matrix of `side` rows: if that takes a millisecond or
@@ -159,6 +194,24 @@ pub fn curvature_is_due(age: usize, price: f64, work: f64, is_matrix: bool) -> b
 pub fn coupling_is_affordable(side: usize, rows: usize, work_per_epoch: f64, epochs: usize) -> bool {
     side <= 2048
         && rows as f64 * gram_row(side) + factorising(side as f64) <= (0.1 * epochs as f64 * work_per_epoch).max(5e6)
+}
+
+// ---- Samples ----
+
+/// How many of so many `rows` with so many `entries` to start a fit on, if that pays.
+pub fn sample_size(rows: usize, entries: usize, work: f64, parameters: usize) -> Option<usize> {
+    /// From the optimum of a sample this many times smaller, two Newton steps reach the default `tol`.
+    const GROWTH: usize = 16;
+    const LEAST_GROWTH: usize = 5;
+    /// With fewer rows for each parameter, a sample's optimum is hardly a better start than zero.
+    const ROWS_PER_PARAMETER: usize = 20;
+    const FEWEST_ROWS: usize = 1024;
+    /// The copy stays under about 100 MB, however large the blocks on disk are together.
+    const MOST_ENTRIES: usize = 1 << 23;
+    /// Under this, a pass takes less time than a fit does to set up.
+    const LEAST_WORK: f64 = 1e6;
+    let (least, most) = ((ROWS_PER_PARAMETER * parameters).max(FEWEST_ROWS), MOST_ENTRIES / (entries / rows + 2));
+    (work >= LEAST_WORK && least <= most.min(rows / LEAST_GROWTH)).then(|| (rows / GROWTH).clamp(least, most))
 }
 
 // ---- The steppers ----

@@ -9,6 +9,7 @@ use crate::base::theta::Theta;
 use crate::data::{Centre, Selection};
 use crate::pass::{
     Curvature, Evaluate, Layout, MeasureShape, Origin, Pass, Quadratic, Shape, Sizes, Source, Sums, Trial, Trimmed,
+    WithDrift, WithMoments,
 };
 use crate::problem::loss::{Link, Loss};
 use crate::problem::scale::{Nonzeros, Trim};
@@ -140,6 +141,14 @@ impl<'a> Dataset<'a> {
         Ok(self.averaged(pass.trial.theta, sums, fit_intercept))
     }
 
+    /// The mean loss, and the furthest that any margin lies from its value at `anchor`.
+    pub fn evaluate_since(&self, pass: Evaluate, anchor: &Theta, fit_intercept: bool) -> Result<(Point, f64)> {
+        let step = pass.trial.theta.plus(-1.0, anchor);
+        let pass = WithDrift(pass, step);
+        let (sums, drift) = self.run(&pass)?;
+        Ok((self.averaged(pass.0.trial.theta, sums, fit_intercept).0, drift.0))
+    }
+
     fn averaged(&self, theta: Theta, sums: Sums, fit_intercept: bool) -> (Point, Sizes) {
         let mut gradient = sums.gradient;
         gradient.scale(1.0 / self.shape.weight);
@@ -165,36 +174,25 @@ impl<'a> Dataset<'a> {
         const MOST_ATTEMPTS: usize = 3;
         let (&Survey { fit_intercept, count_nonzeros, .. }, columns) = (survey, self.shape.columns);
         let (loss, mut attempt) = (survey.loss.for_survey(), 0);
-        let (mut point, sizes, mean) = loop {
+        let (mut point, mean) = loop {
             attempt += 1;
             let trial = Trial::new(loss, self.origin.clone(), Theta::zeros(loss.outputs(), columns));
             let curvature = Some(Curvature { pooled: true, ..survey.curvature.clone() });
             let pass = Evaluate { trial, curvature, count_nonzeros };
             let sums = run(&self, &pass)?;
             let (point, sizes) = self.averaged(pass.trial.theta, sums, fit_intercept);
-            check_magnitudes(&self, &point)?;
-            let mean;
-            (mean, self.variance) = point.quadratics[0].means_and_variances(fit_intercept);
-            for j in self.shape.layout.iter().flat_map(Layout::levels).filter(|_| fit_intercept) {
-                self.variance[j] *= f64::from(mean[j] < 1.0 - WHOLE_WEIGHT);
-            }
-            match self.better_origin(survey.loss, &point, &mean) {
+            check_columns(&self, &point.quadratics[0], point.gradient.coef(0))?;
+            check_magnitude(&|| "y".into(), point.value, point.gradient.values().iter().all(|&slope| slope == 0.0))?;
+            let mean = self.take_statistics(&point.quadratics[0], sizes, fit_intercept);
+            match self.better_origin(
+                survey.loss.is_of_residual().then_some(&point),
+                &point.quadratics[0],
+                fit_intercept,
+            ) {
                 Some(origin) if attempt < MOST_ATTEMPTS => self.origin = Arc::new(origin),
-                _ => break (point, sizes, mean),
+                _ => break (point, mean),
             }
         };
-        let centre = &self.origin.centre;
-        for j in (0..columns).filter(|&j| fit_intercept && mean[j] + centre.at(j) != 0.0) {
-            if self.variance[j].sqrt() <= ROUNDING * (centre.at(j) + mean[j]).abs() {
-                self.variance[j] = 0.0;
-            }
-        }
-        if count_nonzeros {
-            let ((mean, spread), weight) = (point.quadratics[0].means_and_variances(true), self.shape.weight);
-            let of_column = |j| Nonzeros::from_totals(weight, sizes.weight[j], centre.at(j) + mean[j], spread[j]);
-            self.nonzeros = (0..columns).map(of_column).collect();
-            self.sizes = sizes;
-        }
         if loss.has_constant_curvature() {
             move_to_mean_target(&mut point, &mean);
         }
@@ -203,6 +201,42 @@ impl<'a> Dataset<'a> {
             (link, mean) => link.expected_curvature(mean) * (point.value / mean / mean).max(LEAST_VARIATION.powi(2)),
         };
         Ok((self, point))
+    }
+
+    /// The first pass at a `theta` in the user's units, with the loss's own curvature there. `None` if the columns need
+    /// the usual survey's remedies, or the loss is not under `most_loss`.
+    pub fn survey_at(&mut self, survey: &Survey, theta: &Theta, most_loss: f64) -> Result<Option<Point>> {
+        let &Survey { loss, curvature, fit_intercept, count_nonzeros } = survey;
+        let trial = Trial::new(loss, self.origin.clone(), self.origin.to_centred(theta));
+        let pass = WithMoments(Evaluate { trial, curvature: Some(curvature.clone()), count_nonzeros });
+        let (sums, moments) = self.run(&pass)?;
+        let (point, sizes) = self.averaged(pass.0.trial.theta, sums, fit_intercept);
+        let is_usable = point.value <= most_loss
+            && point.quadratics.iter().all(|quadratic| simd::sum(&quadratic.second).is_finite())
+            && check_columns(self, &moments, point.gradient.coef(0)).is_ok()
+            && self.better_origin(None, &moments, fit_intercept).is_none();
+        self.take_statistics(&moments, sizes, fit_intercept);
+        Ok(is_usable.then_some(point))
+    }
+
+    /// Notes what the columns' `moments` and `sizes` say of them, and returns their means.
+    fn take_statistics(&mut self, moments: &Quadratic, sizes: Sizes, fit_intercept: bool) -> Vec<f64> {
+        let ((mean, mut variance), centre) = (moments.means_and_variances(fit_intercept), &self.origin.centre);
+        for j in self.shape.layout.iter().flat_map(Layout::levels).filter(|_| fit_intercept) {
+            variance[j] *= f64::from(mean[j] < 1.0 - WHOLE_WEIGHT);
+        }
+        for j in (0..mean.len()).filter(|&j| fit_intercept && mean[j] + centre.at(j) != 0.0) {
+            if variance[j].sqrt() <= ROUNDING * (centre.at(j) + mean[j]).abs() {
+                variance[j] = 0.0;
+            }
+        }
+        if !sizes.weight.is_empty() {
+            let ((mean, spread), weight) = (moments.means_and_variances(true), self.shape.weight);
+            let of_column = |j| Nonzeros::from_totals(weight, sizes.weight[j], centre.at(j) + mean[j], spread[j]);
+            self.nonzeros = (0..mean.len()).map(of_column).collect();
+        }
+        (self.variance, self.sizes) = (variance, sizes);
+        mean
     }
 
     /// The same, with wild cells and codes left out of the columns' `nonzeros`. That takes a pass if any column may have some,
@@ -239,8 +273,10 @@ impl<'a> Dataset<'a> {
         Ok(self)
     }
 
-    /// An origin at the means, for whatever lies so far from the present one that its variance has lost digits.
-    fn better_origin(&self, loss: Loss, point: &Point, mean: &[f64]) -> Option<Origin> {
+    /// An origin at the means, for whatever lies so far from the present one that its variance has lost digits. The
+    /// targets take part if their squared loss at zero is given.
+    fn better_origin(&self, squared_loss: Option<&Point>, moments: &Quadratic, fit_intercept: bool) -> Option<Origin> {
+        let (mean, variance) = moments.means_and_variances(fit_intercept);
         let is_far = |from: f64, shift: f64, variance: f64| {
             shift * shift > FAR_FROM_ORIGIN * FAR_FROM_ORIGIN * variance && from + shift != from
         };
@@ -249,9 +285,10 @@ impl<'a> Dataset<'a> {
         let columns =
             self.shape.layout.as_ref().map_or_else(|| (0..mean.len()).collect(), |layout| layout.numbers.clone());
         let far_columns: Vec<usize> =
-            columns.into_iter().filter(|&j| is_far(centre.at(j), mean[j], self.variance[j])).collect();
-        let target_shift = if loss.is_of_residual() { -point.gradient.intercept(0) } else { 0.0 };
-        let target_is_far = is_far(*target, target_shift, 2.0 * point.value - target_shift * target_shift);
+            columns.into_iter().filter(|&j| is_far(centre.at(j), mean[j], variance[j])).collect();
+        let (target_shift, value) =
+            squared_loss.map_or((0.0, 0.0), |point| (-point.gradient.intercept(0), point.value));
+        let target_is_far = is_far(*target, target_shift, 2.0 * value - target_shift * target_shift);
         (target_is_far || !far_columns.is_empty()).then(|| {
             let mut moved: Vec<f64> = (0..mean.len()).map(|j| centre.at(j)).collect();
             far_columns.iter().for_each(|&j| moved[j] += mean[j]);
@@ -295,22 +332,18 @@ fn check_mean_target(loss: Loss, mean: f64) -> Result<()> {
     Err(Error::Invalid(format!("loss={:?} fits the logarithm of the mean, but {fault}", loss.name())))
 }
 
-fn check_magnitudes(data: &Dataset, point: &Point) -> Result<()> {
-    let check = |name: &dyn Fn() -> String, mean_square: f64, is_zero: bool| {
-        if WORKABLE.contains(&mean_square) || (mean_square == 0.0 && is_zero) {
-            return Ok(());
-        }
-        let size = if mean_square < 1.0 { "too little (under 1e-140)" } else { "too much (over 1e140)" };
-        Err(Error::Invalid(format!("{} varies {size} to be squared in float64: rescale it", name())))
-    };
-    let (quadratic, gradient) = (&point.quadratics[0], point.gradient.coef(0));
-    for j in 0..gradient.len() {
-        let is_zero = quadratic.first[j] == 0.0 && (gradient[j] == 0.0 || gradient[j].is_nan());
-        check(
-            &|| format!("column {} of X", data.declared_column(j)),
-            quadratic.second[j] / data.shape.weight,
-            is_zero,
-        )?;
+fn check_magnitude(name: &dyn Fn() -> String, mean_square: f64, is_zero: bool) -> Result<()> {
+    if WORKABLE.contains(&mean_square) || (mean_square == 0.0 && is_zero) {
+        return Ok(());
     }
-    check(&|| "y".into(), point.value, point.gradient.values().iter().all(|&slope| slope == 0.0))
+    let size = if mean_square < 1.0 { "too little (under 1e-140)" } else { "too much (over 1e140)" };
+    Err(Error::Invalid(format!("{} varies {size} to be squared in float64: rescale it", name())))
+}
+
+fn check_columns(data: &Dataset, moments: &Quadratic, gradient: &[f64]) -> Result<()> {
+    gradient.iter().enumerate().try_for_each(|(j, slope)| {
+        let is_zero = moments.first[j] == 0.0 && (*slope == 0.0 || slope.is_nan());
+        let name = || format!("column {} of X", data.declared_column(j));
+        check_magnitude(&name, moments.second[j] / data.shape.weight, is_zero)
+    })
 }

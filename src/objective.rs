@@ -1,5 +1,7 @@
 //! The function that every solver minimises: a problem on a set of rows.
 
+use std::sync::{Arc, Mutex};
+
 use crate::base::error::Result;
 use crate::base::theta::Theta;
 use crate::dataset::{Dataset, Point};
@@ -13,11 +15,17 @@ pub struct Objective<'a> {
     pub problem: Problem,
     /// See [`Self::straightened`].
     steps: Vec<Theta>,
+    anchor: Option<Arc<Anchor>>,
+}
+
+struct Anchor {
+    theta: Theta,
+    drift: Mutex<Option<f64>>,
 }
 
 impl<'a> Objective<'a> {
     pub fn new(data: &'a Dataset<'a>, problem: Problem) -> Self {
-        Self { data, problem, steps: vec![] }
+        Self { data, problem, steps: vec![], anchor: None }
     }
 
     pub fn with_loss(&self, loss: Loss) -> Self {
@@ -29,6 +37,16 @@ impl<'a> Objective<'a> {
         let mut lower = self.clone();
         lower.steps.push(step);
         lower
+    }
+
+    /// The same function, whose passes also measure the [`Self::drift`] from `anchor`.
+    pub fn anchored(&self, anchor: Option<Theta>) -> Self {
+        Self { anchor: anchor.map(|theta| Arc::new(Anchor { theta, drift: Mutex::new(None) })), ..self.clone() }
+    }
+
+    /// The furthest that any margin has been from its value at the anchor, over all the points evaluated.
+    pub fn drift(&self) -> Option<f64> {
+        *self.anchor.as_ref()?.drift.lock().expect("nothing panics while it is held")
     }
 
     pub fn zero(&self) -> Theta {
@@ -45,11 +63,23 @@ impl<'a> Objective<'a> {
     }
 
     pub fn evaluate(&self, theta: Theta, curvature: Option<Curvature>) -> Result<Point> {
-        let Problem { penalty, fit_intercept, .. } = &self.problem;
+        let fit_intercept = self.problem.fit_intercept;
         let pass = Evaluate { trial: self.trial(theta), curvature, count_nonzeros: false };
-        let (mut point, _) = self.data.evaluate(pass, *fit_intercept)?;
-        point.value += penalty.value(&point.theta);
-        penalty.add_gradient(&point.theta, &mut point.gradient);
-        Ok(point)
+        Ok(self.penalised(match &self.anchor {
+            Some(anchor) => {
+                let (point, drift) = self.data.evaluate_since(pass, &anchor.theta, fit_intercept)?;
+                let furthest = &mut *anchor.drift.lock().expect("nothing panics while it is held");
+                *furthest = Some(drift.max(furthest.unwrap_or(0.0)));
+                point
+            }
+            None => self.data.evaluate(pass, fit_intercept)?.0,
+        }))
+    }
+
+    /// The objective at a point of the mean loss.
+    pub fn penalised(&self, mut point: Point) -> Point {
+        point.value += self.problem.penalty.value(&point.theta);
+        self.problem.penalty.add_gradient(&point.theta, &mut point.gradient);
+        point
     }
 }

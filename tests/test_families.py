@@ -169,7 +169,7 @@ def test_levels_of_only_zeros_neither_hang_the_fit_nor_spoil_the_others(family, 
     others = pd.Series(y).groupby(table.level).transform("sum").to_numpy() > 0
     model = GDRegressor(method, loss=family).fit(table, y)
     assert model.converged_
-    assert model.n_iter_ < (25 if method == "batch" else 60)
+    assert model.n_iter_ < (12 if method == "batch" else 60)
     expected = GDRegressor(loss=family).fit(table[others], y[others]).predict(table[others])
     assert_allclose(model.predict(table[others]), expected, rtol=2e-3)
     assert model.predict(table[~others]).max() < 1e-4

@@ -11,6 +11,7 @@ mod coupled;
 mod cutoff;
 mod evidence;
 mod fill_values;
+mod freshness;
 mod level_system;
 mod linear_map;
 mod plan;
@@ -26,7 +27,9 @@ use crate::cost;
 use crate::dataset::Point;
 use crate::objective::Objective;
 use crate::pass::{Curvature, Detail};
+use crate::problem::Problem;
 use cutoff::Resolution;
+use freshness::Freshness;
 use plan::Planner;
 
 pub struct Hessian {
@@ -35,21 +38,22 @@ pub struct Hessian {
     planner: Planner,
     plan: Plan,
     resolution: Resolution,
-    /// Epochs since the curvature was measured.
-    age: usize,
+    freshness: Freshness,
 }
 
 impl Hessian {
     /// From the survey's `point`, whose curvature was measured by the strategy's first plan.
     pub fn new(objective: &Objective, strategy: &Strategy, point: &mut Point) -> Result<Self> {
         let (planner, plan) = (strategy.planner, strategy.first.clone());
-        let mut hessian = Self { parts: vec![], planner, plan, resolution: Resolution::Usual, age: 0 };
+        let mut hessian =
+            Self { parts: vec![], planner, plan, resolution: Resolution::Usual, freshness: Freshness::of(point) };
         let surveyed = objective.with_loss(objective.problem.loss.for_survey());
-        hessian.rebuild(&surveyed, point)?;
+        let measured = if strategy.warm.is_some() { objective } else { &surveyed };
+        hessian.rebuild(measured, point)?;
         let filled = fill_values::find(&surveyed, hessian.part(0))?;
         if !filled.is_empty() {
             if hessian.faint_gain(&point.gradient).is_some() {
-                hessian.measure_finely(&surveyed, point.theta.clone())?;
+                hessian.measure_finely(measured, point.theta.clone())?;
             }
             fill_values::refuse_if_lost(&surveyed, hessian.part(0), &filled)?;
         }
@@ -79,24 +83,6 @@ impl Hessian {
         solution
     }
 
-    /// Whether it describes the latest point.
-    pub fn is_fresh(&self, objective: &Objective) -> bool {
-        self.age == 0 || objective.has_constant_curvature()
-    }
-
-    /// What the next epoch's pass should measure beside the gradient.
-    pub fn next_curvature(&self, objective: &Objective) -> Option<Curvature> {
-        let is_matrix = self.detail() != Detail::Diagonal;
-        let is_due = cost::curvature_is_due(self.age, self.plan.price, objective.data.shape.work, is_matrix);
-        (is_due && !objective.has_constant_curvature()).then(|| self.plan.curvature.clone())
-    }
-
-    /// Notes a new point, and takes in its curvature if it has any.
-    pub fn advance(&mut self, objective: &Objective, point: &mut Point) -> Result<()> {
-        self.age += 1;
-        if point.quadratics.is_empty() { Ok(()) } else { self.rebuild(objective, point) }
-    }
-
     /// Evaluates `theta` with its curvature.
     pub fn measure_at(&mut self, objective: &Objective, theta: Theta) -> Result<Point> {
         let mut point = objective.evaluate(theta, Some(self.plan.curvature.clone()))?;
@@ -110,7 +96,19 @@ impl Hessian {
         self.measure_at(objective, theta)
     }
 
-    /// The same, keeping from now on every direction that `f64` can tell from none.
+    /// Goes on by the diagonal alone if the columns hardly correlate, since a matrix for each of many classes would then steer
+    /// no better. Returns the plan that it leaves.
+    pub fn thin_if_white(&mut self, objective: &Objective) -> Option<Plan> {
+        let Problem { loss, penalty, .. } = &objective.problem;
+        let weakest = self.part(0).basis.as_ref().filter(|basis| basis.is_full_rank())?.weakest_curvature();
+        let may_do = penalty.has_l2() && !penalty.has_kinks() && !self.is_cheap(objective);
+        (may_do && cost::diagonal_steers_as_well(loss.outputs(), weakest)).then(|| {
+            self.parts.iter_mut().for_each(|part| (part.basis, part.quadratic) = (None, None));
+            std::mem::replace(&mut self.plan, Plan::diagonal())
+        })
+    }
+
+    /// [`Self::measure_at`], keeping from now on every direction that `f64` can tell from none.
     pub fn measure_finely(&mut self, objective: &Objective, theta: Theta) -> Result<Point> {
         self.resolution = Resolution::Finest;
         self.measure_at(objective, theta)
@@ -118,7 +116,7 @@ impl Hessian {
 
     /// One of the same kind for another objective, and that at `theta`.
     pub fn of_another(&self, objective: &Objective, theta: Theta) -> Result<(Self, Point)> {
-        let mut other = Self { parts: vec![], plan: self.plan.clone(), ..*self };
+        let mut other = Self { parts: vec![], plan: self.plan.clone(), freshness: self.freshness.clone(), ..*self };
         other.measure_at(objective, theta).map(|point| (other, point))
     }
 
@@ -145,7 +143,7 @@ impl Hessian {
                 .transpose()
             };
             if let Some(parts) = quadratics.into_iter().enumerate().map(factorise).collect::<Option<Result<_>>>() {
-                (self.parts, self.age) = (parts?, 0);
+                (self.parts, self.freshness) = (parts?, self.freshness.renewed(point));
                 return Ok(());
             }
             let finer = self.planner.best_matrix(objective.data, Some(&self.plan.curvature));

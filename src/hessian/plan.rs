@@ -5,6 +5,7 @@ use crate::cost::{self, LARGE_BATCH, MOST_VALUES_FOR_CLASSES, NARROW, WIDEST_MAT
 use crate::dataset::Dataset;
 use crate::linalg::gram::Precision;
 use crate::pass::{Curvature, Detail, Layout, Typical};
+use crate::problem::loss::Loss;
 use crate::problem::penalty::Bounds;
 use crate::settings::{Method, Settings};
 
@@ -38,6 +39,8 @@ pub struct Strategy {
     pub first: Plan,
     /// A matrix too dear to build unless the diagonal falls short, with its price in epochs.
     pub later: Option<(Plan, f64)>,
+    /// If the survey was at a sample's optimum, and not of a stand-in at zero, its loss: with the sample's scale for want of one.
+    pub warm: Option<Loss>,
 }
 
 impl Plan {
@@ -73,27 +76,30 @@ impl Strategy {
                 .chain([Plan::diagonal()]);
             let first = plans.find(|plan| plan.name() == name);
             let first = first.ok_or_else(|| Error::Invalid(format!("no {name} preconditioner suits this fit")))?;
-            return Ok(Self { planner, first, later: None });
+            return Ok(Self { planner, first, later: None, warm: None });
         }
         let mut levels = shape.layout.iter().flat_map(Layout::levels);
         let suits_levels = shape.columns > NARROW && levels.all(|j| settings.l1.at(j) == 0.0);
         if let Some(first) = planner.by_levels(data).filter(|_| suits_levels) {
-            return Ok(Self { planner, first, later: None });
+            return Ok(Self { planner, first, later: None, warm: None });
         }
         // Few of so many columns can be away from their kinks, and a working set measures those.
         let is_too_wide = planner.has_kinks && shape.columns > NARROW.max(shape.counted_rows);
         let Some(matrix) = planner.best_matrix(data, None).filter(|_| !is_too_wide) else {
-            return Ok(Self { planner, first: Plan::diagonal(), later: None });
+            return Ok(Self { planner, first: Plan::diagonal(), later: None, warm: None });
         };
         let mut price = matrix.price;
         if planner.whitens_rows {
             price = cost::price_with_whitening(price, shape.entries, shape.columns.min(shape.rows), shape.work);
         }
-        Ok(if cost::builds_matrix_at_once(shape.columns, price, shape.sparse || planner.has_l2) {
-            Self { planner, first: matrix, later: None }
+        let (diagonal_may_do, many_classes) =
+            (shape.sparse || planner.has_l2, planner.outputs > 1 && !planner.has_kinks);
+        Ok(if cost::builds_matrix_at_once(shape.columns, price, diagonal_may_do, many_classes) {
+            Self { planner, first: matrix, later: None, warm: None }
         } else {
-            let later = (!planner.has_kinks).then_some((matrix, planner.builds * price));
-            Self { planner, first: Plan::diagonal(), later }
+            let later = (!planner.has_kinks)
+                .then_some((matrix, planner.builds * price + cost::epochs_after_matrix(planner.outputs)));
+            Self { planner, first: Plan::diagonal(), later, warm: None }
         })
     }
 }

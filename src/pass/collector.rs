@@ -9,7 +9,7 @@ use crate::base::random::hash;
 use crate::base::simd::{self, Buffer, Cpu, dispatch};
 use crate::cost;
 use crate::data::{Packed, SparseTile, Tile};
-use crate::linalg::gram::{Gram, Precision, SLAB_ROWS, Triangle};
+use crate::linalg::gram::{Gram, Precision, SLAB_ROWS};
 
 pub(super) struct Collector<'a> {
     request: &'a Curvature,
@@ -59,17 +59,8 @@ impl<'a> Collector<'a> {
         };
         let kept = if detail == Detail::RowSpace { rows.min(columns) * simd::padded(columns + 1) } else { 0 };
         let new_part = |_| {
-            let (first, second) = (vec![0.0; simd::padded(columns)], vec![0.0; simd::padded(columns)]);
-            let quadratic = Quadratic {
-                fidelity: request.fidelity(),
-                columns,
-                mass: 0.0,
-                first,
-                second,
-                matrix: Triangle::zeros(side),
-                rows: Vec::with_capacity(kept),
-                crosstabs: None,
-            };
+            let quadratic =
+                Quadratic { rows: Vec::with_capacity(kept), ..Quadratic::zeros(request.fidelity(), columns, side) };
             Part {
                 columns,
                 with_targets,

@@ -1,5 +1,6 @@
 //! The pass that every solver lives on: the loss and its gradient at one point, and its curvature on request.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,11 @@ use crate::base::simd::{self, Cpu, dispatch};
 use crate::base::theta::Theta;
 use crate::cost;
 use crate::data::{Block, Centre, Matrix, Pick, Reading, Tile, Values};
+use crate::linalg::{MatMut, MatRef};
 use crate::problem::loss::{Loss, Terms};
+
+/// Enough rows to repay setting up a matrix product, and few enough to stay in the L2 cache.
+const PRODUCT_ROWS: usize = 32;
 
 /// A typical row and target. Solvers work with `x - centre` and `y - target`, which only moves the intercept.
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,6 +73,13 @@ pub struct Linearised {
     /// Whether the trial's last step relied on curvature that the row does not have.
     pub misled: Vec<bool>,
     moves: Vec<f64>,
+    scratch: Vec<f64>,
+}
+
+/// Whether the outputs share one matrix product, where each would otherwise read the tile for itself.
+#[inline(always)]
+fn takes_product(theta: &Theta, tile: Tile) -> bool {
+    matches!(tile, Tile::Dense(_)) && cost::outputs_share_a_product(theta.outputs(), tile.rows())
 }
 
 impl Linearised {
@@ -91,8 +103,12 @@ impl Linearised {
         let (rows, theta) = (tile.rows(), &trial.theta);
         self.read_targets(&trial.origin, block, pick);
         self.margins.resize(theta.outputs() * rows, 0.0);
-        for (k, margins) in self.margins.chunks_exact_mut(rows).enumerate() {
-            tile.margins(cpu, theta.padded(k), theta.intercept(k), margins);
+        if takes_product(theta, tile) {
+            self.multiply_margins(theta, tile);
+        } else {
+            for (k, margins) in self.margins.chunks_exact_mut(rows).enumerate() {
+                tile.margins(cpu, theta.padded(k), theta.intercept(k), margins);
+            }
         }
         // A NaN or an infinity reaches the margin even through a coefficient of zero, so finding it costs no pass.
         let finite = (simd::sum_on(cpu, &self.margins) + simd::sum_on(cpu, &self.targets)).is_finite();
@@ -106,6 +122,33 @@ impl Linearised {
             weigh(&mut self.terms, &self.weights);
         }
         Ok(simd::sum_on(cpu, &self.terms.values))
+    }
+
+    #[inline(never)]
+    fn multiply_margins(&mut self, theta: &Theta, tile: Tile) {
+        let (outputs, stride) = (theta.outputs(), theta.padded(0).len());
+        self.margins.chunks_exact_mut(tile.rows()).enumerate().for_each(|(k, own)| own.fill(theta.intercept(k)));
+        let coef = MatRef::from_row_major_slice_with_stride(theta.values(), outputs, theta.columns(), stride);
+        let margins = MatMut::from_row_major_slice_mut(&mut self.margins, outputs, tile.rows());
+        tile.project(coef, false, margins, &mut self.scratch);
+    }
+
+    #[inline(always)]
+    fn add_gradient<C: Cpu>(&mut self, cpu: C, tile: Tile, gradient: &mut Theta) {
+        let by_output = self.terms.slopes.chunks_exact(tile.rows()).enumerate();
+        if !takes_product(gradient, tile) {
+            for (k, slopes) in by_output {
+                tile.add_gradient(cpu, slopes, gradient, k);
+            }
+            return;
+        }
+        for (k, slopes) in by_output {
+            *gradient.intercept_mut(k) += simd::sum_on(cpu, slopes);
+        }
+        let (outputs, columns, stride) = (gradient.outputs(), gradient.columns(), gradient.padded(0).len());
+        let sums = MatMut::from_column_major_slice_with_stride_mut(gradient.values_mut(), columns, outputs, stride);
+        let slopes = MatRef::from_row_major_slice(&self.terms.slopes, outputs, tile.rows());
+        tile.spread(slopes, sums.transpose_mut(), &mut self.scratch);
     }
 
     #[inline(never)]
@@ -189,6 +232,13 @@ impl Pass for Evaluate {
     }
 
     fn sum(&self, shard: &Shard) -> Result<Sums> {
+        self.sum_beside(shard, &mut |_, _| {})
+    }
+}
+
+impl Evaluate {
+    /// Also shows each tile to `beside`.
+    pub(super) fn sum_beside(&self, shard: &Shard, beside: &mut dyn FnMut(Range<usize>, Tile)) -> Result<Sums> {
         let (block, theta, centre) = (shard.block, &self.trial.theta, &self.trial.origin.centre);
         let sizes = Sizes::new(if self.count_nonzeros { theta.columns() } else { 0 });
         let mut sums = Sums { loss: 0.0, gradient: theta.zeros_like(), quadratics: vec![], sizes };
@@ -197,7 +247,9 @@ impl Pass for Evaluate {
             self.curvature.as_ref().map(|request| Collector::new(request, shard, theta.outputs(), with_targets));
         let reading = if collector.is_some() { Reading::distinct(centre) } else { Reading::linear(centre) };
         let mut rows_seen = Linearised::default();
-        shard.for_each_tile(reading, block.x.rows_holding(TILE_VALUES), |rows, tile| {
+        let is_product = !block.x.is_sparse() && cost::outputs_share_a_product(theta.outputs(), PRODUCT_ROWS);
+        let tile_rows = if is_product { PRODUCT_ROWS } else { block.x.rows_holding(TILE_VALUES) };
+        shard.for_each_tile(reading, tile_rows, |rows, tile| {
             let pick = Pick::Run(rows.clone());
             dispatch!(cpu => {
                 if with_targets {
@@ -205,9 +257,7 @@ impl Pass for Evaluate {
                     block.read_weights(&pick, 1.0, &mut rows_seen.terms.curvatures);
                 } else {
                     sums.loss += rows_seen.compute_on(cpu, &self.trial, block, &pick, tile)?;
-                    for (k, slopes) in rows_seen.terms.slopes.chunks_exact(tile.rows()).enumerate() {
-                        tile.add_gradient(cpu, slopes, &mut sums.gradient, k);
-                    }
+                    rows_seen.add_gradient(cpu, tile, &mut sums.gradient);
                 }
                 Ok::<_, Error>(())
             })?;
@@ -215,6 +265,7 @@ impl Pass for Evaluate {
                 block.read_weights(&pick, 1.0, &mut rows_seen.weights);
                 sums.sizes.add_rows(tile, centre, &rows_seen.weights);
             }
+            beside(rows.clone(), tile);
             collector.as_mut().map_or(Ok(()), |collector| collector.add(rows.start, tile, &mut rows_seen))
         })?;
         sums.quadratics = collector.map_or(Ok(vec![]), Collector::finish)?;
@@ -228,9 +279,7 @@ impl Pass for Evaluate {
         }
         Ok(sums)
     }
-}
 
-impl Evaluate {
     /// At zero, the squared loss and its gradient are the products of the targets with themselves and with the columns.
     /// One more column of an exact Gram matrix holds them.
     fn is_all_in_the_matrix(&self) -> bool {

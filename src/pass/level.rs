@@ -60,7 +60,7 @@ impl Additive for Sums {
 
 impl Pass for BestLevel {
     type Sums = Sums;
-    const TAG: u8 = 20;
+    const TAG: u8 = 21;
 
     fn sum(&self, shard: &Shard) -> Result<Sums> {
         let (block, mut rows_seen) = (shard.block, Linearised::default());

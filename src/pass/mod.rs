@@ -2,11 +2,13 @@
 //!
 //! Threads, blocks read from disk and Dask partitions are three ways to run the same [`Pass`].
 
+mod beside;
 mod checksum;
 mod collector;
 mod coupling;
 mod crosstab;
 mod curvature;
+mod draw;
 mod evaluate;
 mod level;
 mod misled;
@@ -26,10 +28,12 @@ use std::ops::Range;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use beside::{WithDrift, WithMoments};
 pub use checksum::Checksums;
 pub use coupling::Coupling;
 pub use crosstab::{Crosstabs, Layout};
 pub use curvature::{Curvature, Detail, Fidelity};
+pub use draw::Draw;
 pub use evaluate::{Evaluate, Linearised, Origin, Sums, Trial, weigh};
 pub use level::BestLevel;
 pub use misled::CountMisled;

@@ -39,6 +39,21 @@ impl Additive for Quadratic {
 }
 
 impl Quadratic {
+    /// With a matrix of `side` rows.
+    pub(super) fn zeros(fidelity: Fidelity, columns: usize, side: usize) -> Self {
+        let (first, second) = (vec![0.0; simd::padded(columns)], vec![0.0; simd::padded(columns)]);
+        Self {
+            fidelity,
+            columns,
+            mass: 0.0,
+            first,
+            second,
+            matrix: Triangle::zeros(side),
+            rows: vec![],
+            crosstabs: None,
+        }
+    }
+
     /// Column means (as offsets from the centre) and variances, weighted by curvature. Unless `centred`, the means are
     /// taken to be zero.
     pub fn means_and_variances(&self, centred: bool) -> (Vec<f64>, Vec<f64>) {

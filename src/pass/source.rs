@@ -71,6 +71,7 @@ macro_rules! with_pass {
     ($tag:expr, $P:ident => $body:expr) => {
         with_pass!($tag, $P => $body,
             MeasureShape Evaluate EvaluateTargets Probe ResidualSizes RowNorms Spreads Trimmed CountMisled Coupling BestLevel
+            WithMoments WithDrift Draw
         )
     };
     ($tag:expr, $P:ident => $body:expr, $($pass:ident)*) => {

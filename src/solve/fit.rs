@@ -1,5 +1,6 @@
 //! A fit from its settings: measures the data, states the problem and solves it.
 
+use super::samples::{self, Estimate};
 use super::{Observer, Solution, Start, solve};
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
@@ -25,26 +26,47 @@ pub fn fit<'a>(
     theta: Option<Theta>,
     observer: Option<Observer>,
 ) -> Result<Fitted<'a>> {
-    let mut data = open(source, team, settings)?;
+    let data = open(source, team, settings)?;
     let declared = data.selection.as_ref().map_or(data.shape.columns, |selection| selection.declared);
     if theta.as_ref().is_some_and(|theta| (theta.outputs(), theta.columns()) != (settings.loss.outputs(), declared)) {
         return Err(Error::Invalid("coef_init does not have one value for each coefficient".into()));
     }
     let theta = theta.map(|theta| data.selection.as_ref().map(|selection| selection.narrow(&theta)).unwrap_or(theta));
 
-    let mut start = Start { theta, survey: None };
-    if needs_survey(settings) {
-        let strategy = needs_curvature(settings).then(|| Strategy::new(&data, settings)).transpose()?;
-        let plan = strategy.as_ref().map_or_else(Plan::diagonal, |strategy| strategy.first.clone());
-        let survey = survey_for(&data, settings, &plan);
-        let point;
-        (data, point) = data.surveyed(&survey)?;
-        data = if settings.l2.is_none() { data.tamed()? } else { data };
-        start.survey = strategy.map(|strategy| (strategy, point));
-    }
-    let problem = problem_on(&data, settings);
+    let (data, problem, start) = prepare(data, settings, theta)?;
     let solution = solve(Objective::new(&data, problem.clone()), settings, start, observer)?;
     Ok(Fitted { data, problem: Problem { loss: solution.carryover.loss, ..problem }, solution })
+}
+
+/// Surveys the rows if the settings need that, and states the problem and its start.
+pub(super) fn prepare<'a>(
+    mut data: Dataset<'a>,
+    settings: &Settings,
+    mut theta: Option<Theta>,
+) -> Result<(Dataset<'a>, Problem, Start)> {
+    if !needs_survey(settings) {
+        let problem = problem_on(&data, settings);
+        return Ok((data, problem, Start { theta, survey: None }));
+    }
+    let mut strategy = needs_curvature(settings).then(|| Strategy::new(&data, settings)).transpose()?;
+    let plan = strategy.as_ref().map_or_else(Plan::diagonal, |strategy| strategy.first.clone());
+    let (survey, mut warm) = (survey_for(&data, settings, &plan), None);
+    match if theta.is_none() { samples::estimate(&data, settings)? } else { None } {
+        Some(estimate) if estimate.loss.lacks_scale() => theta = Some(estimate.theta),
+        Some(Estimate { theta, loss, baseline_loss, most_loss }) => {
+            data.baseline_loss = baseline_loss;
+            warm = data.survey_at(&Survey { loss, ..survey }, &theta, most_loss)?;
+            strategy.iter_mut().for_each(|strategy| strategy.warm = warm.is_some().then_some(loss));
+        }
+        None => {}
+    }
+    let (data, point) = match warm {
+        Some(point) => (data, point),
+        None => data.surveyed(&survey)?,
+    };
+    let data = if settings.l2.is_none() { data.tamed()? } else { data };
+    let problem = problem_on(&data, settings);
+    Ok((data, problem, Start { theta, survey: strategy.map(|strategy| (strategy, point)) }))
 }
 
 fn needs_curvature(settings: &Settings) -> bool {

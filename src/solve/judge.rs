@@ -40,12 +40,20 @@ struct Upgrade {
     price: f64,
     /// After each epoch, the lowest gain that the diagonal has predicted so far.
     lowest: Vec<f64>,
+    /// Whether it is built at the end in any case, for `partial_fit` to carry on from.
+    is_owed: bool,
 }
 
 impl Judge {
     pub fn new(strategy: &Strategy, tol: Option<f64>) -> Self {
-        let upgrade = strategy.later.clone().map(|(plan, price)| Upgrade { plan, price, lowest: vec![] });
+        let upgrade =
+            strategy.later.clone().map(|(plan, price)| Upgrade { plan, price, lowest: vec![], is_owed: false });
         Self { tol: tol.unwrap_or(0.0), upgrade }
+    }
+
+    /// Puts off a matrix that the fit began with.
+    pub fn defer(&mut self, plan: Plan, is_owed: bool) {
+        self.upgrade = Some(Upgrade { plan, price: cost::EPOCHS_ON_WHITE_COLUMNS, lowest: vec![], is_owed });
     }
 
     /// The gap by the curvature at hand, which is no verdict.
@@ -57,11 +65,15 @@ impl Judge {
     /// returns whether the kind has changed.
     pub fn gap(&mut self, objective: &Objective, hessian: &mut Hessian, point: &mut Point) -> Result<(f64, bool)> {
         let (detail, mut evidence) = (hessian.detail(), evidence_at(objective, hessian, point));
-        let gap = evidence.gap(self.tol);
-        if let Some(upgrade) = self.upgrade.take_if(|upgrade| upgrade.is_due(evidence.newton_gain, gap, self.tol)) {
+        let (gap, loss) = (evidence.gap(self.tol), objective.problem.loss.describe());
+        // A loss whose curvature is never believed is measured anew by `confirm`.
+        let will_do = hessian.staleness(objective).is_some() || (loss.steady_move == 0.0 && hessian.is_kept());
+        if let Some(upgrade) =
+            self.upgrade.take_if(|upgrade| upgrade.is_due(evidence.newton_gain, gap, self.tol, loss.outputs))
+        {
             *point = hessian.measure_by(upgrade.plan, objective, point.theta.clone())?;
             evidence = evidence_at(objective, hessian, point);
-        } else if gap.verdict != Verdict::Short && !hessian.is_fresh(objective) {
+        } else if gap.verdict != Verdict::Short && !will_do {
             *point = hessian.measure_at(objective, point.theta.clone())?;
             evidence = evidence_at(objective, hessian, point);
         }
@@ -92,7 +104,8 @@ impl Judge {
         }
         for _ in 0..MOST_ROUNDS {
             let (hessian, at) = last.as_ref().map_or((hessian, point), |(hessian, at)| (hessian, at));
-            let step = hessian.newton_step(&lower, at);
+            let mut step = hessian.newton_step(&lower, at);
+            step.scale(hessian.staleness(&lower).unwrap_or(1.0));
             let (is_steady, next) = (data.reach(&step) <= steady_move, lower.straightened(step));
             let is_sure_to_mislead = steady_move == 0.0 && last.is_none();
             if is_steady || (!is_sure_to_mislead && data.run(&CountMisled(next.trial(point.theta.clone())))? == 0) {
@@ -139,9 +152,11 @@ impl Judge {
     }
 }
 
-/// Under a log link an exact fit is met only to the rounding in a margin, however small its residuals.
+/// The preconditioner's evidence, allowing for its age.
 fn evidence_at(objective: &Objective, hessian: &Hessian, point: &Point) -> Evidence {
     let mut evidence = hessian.evidence(objective, point);
+    evidence.slack *= hessian.staleness(objective).unwrap_or(1.0);
+    // Under a log link an exact fit is met only to the rounding in a margin, however small its residuals.
     if objective.problem.loss.link() != Link::Identity {
         let parts = point.theta.coef(0).iter().zip(&objective.data.variance);
         let size = 1.0 + point.theta.intercept(0).abs() + parts.map(|(w, v)| w.abs() * v.sqrt()).sum::<f64>();
@@ -151,15 +166,15 @@ fn evidence_at(objective: &Objective, hessian: &Hessian, point: &Point) -> Evide
 }
 
 impl Upgrade {
-    fn is_due(&mut self, gain: f64, gap: Gap, tol: f64) -> bool {
+    fn is_due(&mut self, gain: f64, gap: Gap, tol: f64, outputs: usize) -> bool {
         if gap.verdict != Verdict::Short {
-            return gap.verdict == Verdict::DownToRounding;
+            return self.is_owed || gap.verdict == Verdict::DownToRounding;
         }
         let lowest = &mut self.lowest;
         lowest.push(lowest.last().map_or(gain, |last| last.min(gain)));
         let half = lowest.len() / 2;
         let pace = (lowest[half] / lowest[lowest.len() - 1]).ln() / (lowest.len() - half - 1).max(1) as f64;
         let epochs_left = (gap.uncapped / tol.max(f64::EPSILON)).ln() / pace;
-        cost::diagonal_is_too_slow(lowest.len() as f64, epochs_left, self.price)
+        cost::diagonal_is_too_slow(lowest.len() as f64, epochs_left, self.price, outputs)
     }
 }

@@ -7,6 +7,7 @@ mod auto;
 mod fit;
 mod judge;
 mod prox;
+mod samples;
 mod targets;
 pub mod textbook;
 

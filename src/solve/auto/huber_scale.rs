@@ -33,7 +33,12 @@ impl HuberScale {
         let tied = histogram(data, theta, spread, Some(candidate))?.weight_set_aside;
         let majority_target = (tied >= 0.5 * data.shape.weight).then_some(candidate);
         let delta = estimate(data, theta, spread, majority_target)?;
-        Ok((Self { majority_target, delta, updates: 0, last_change: f64::INFINITY }, delta))
+        Ok((Self { majority_target, ..Self::starting_at(delta) }, delta))
+    }
+
+    /// For rows among which no target is common.
+    pub fn starting_at(delta: f64) -> Self {
+        Self { majority_target: None, delta, updates: 0, last_change: f64::INFINITY }
     }
 
     /// The `delta` for the residuals at `theta`, unless it is stable.

@@ -11,6 +11,7 @@ mod path;
 mod start;
 mod stepper;
 pub(super) mod svrg;
+mod tail;
 
 pub use path::{PathFit, RowPath};
 
@@ -23,7 +24,7 @@ use crate::dataset::Point;
 use crate::hessian::Hessian;
 use crate::objective::Objective;
 use crate::pass::Detail;
-use crate::problem::loss::CurvatureKind;
+use crate::problem::loss::{CurvatureKind, Link, Loss};
 use crate::settings::{Method, Settings};
 use huber_scale::HuberScale;
 use start::confined;
@@ -54,15 +55,33 @@ pub struct Auto<'a> {
     idle_objections: usize,
     /// Epochs that began within `tol`.
     finishing_epochs: usize,
+    /// Whether the last step was one down an exponential.
+    is_on_tail: bool,
 }
 
 impl<'a> Auto<'a> {
     pub fn new(mut objective: Objective<'a>, settings: &Settings, start: Start) -> Result<Self> {
         let (strategy, mut point) = start.survey.expect("a fit without a rate is surveyed");
-        let (mut hessian, judge) =
-            (Hessian::new(&objective, &strategy, &mut point)?, Judge::new(&strategy, settings.tol));
         let (loss, mut huber_scale) = (objective.problem.loss, None);
-        if start.theta.is_some() || loss != loss.for_survey() || objective.problem.penalty.has_bounds() {
+        if let Some(surveyed) = strategy.warm {
+            huber_scale = surveyed.scale().filter(|_| loss.lacks_scale()).map(HuberScale::starting_at);
+            objective = objective.with_loss(surveyed);
+            point = objective.penalised(point);
+        }
+        let (mut hessian, mut judge) =
+            (Hessian::new(&objective, &strategy, &mut point)?, Judge::new(&strategy, settings.tol));
+        let is_free_to_choose = settings.method == Method::Batch && settings.preconditioner.is_none();
+        if is_free_to_choose
+            && strategy.warm.is_none()
+            && let Some(plan) = hessian.thin_if_white(&objective)
+        {
+            judge.defer(plan, cost::is_narrow(loss.outputs(), objective.data.shape.columns));
+        }
+        if strategy.warm.is_some() {
+            // Along a collinearity the point's sums stay as they are. No verdict rests on them, since they count as old.
+            point.theta = confined(&objective, &hessian, &point.theta);
+            hessian.advance(&objective, &mut point)?;
+        } else if start.theta.is_some() || loss != loss.for_survey() || objective.problem.penalty.has_bounds() {
             let confine = |theta| confined(&objective, &hessian, &objective.data.origin.to_centred(&theta));
             let theta = start.theta.map_or_else(|| start::cold(&objective), |theta| Ok(confine(theta)))?;
             if loss.lacks_scale() {
@@ -91,7 +110,24 @@ impl<'a> Auto<'a> {
             objection: None,
             idle_objections: 0,
             finishing_epochs: 0,
+            is_on_tail: false,
         })
+    }
+
+    /// Steps until less than a `share` of the objective seems left to gain, with no verdict. Returns the coefficients in the
+    /// user's units, the objective, and the loss with its scale.
+    pub fn approach(mut self, share: f64) -> Result<(Theta, f64, Loss)> {
+        /// More would cost as much as the passes that they could save.
+        const MOST_STEPS: usize = 20;
+        for epoch in 0..MOST_STEPS {
+            let is_near = self.hessian.evidence(&self.objective, &self.point).newton_gain <= share * self.point.value;
+            if is_near || !self.step(epoch)? {
+                break;
+            }
+            self.follow_huber_scale()?;
+            self.forget_moves_if_newton();
+        }
+        Ok((self.theta(), self.point.value, self.objective.problem.loss))
     }
 
     /// Whether `P^-1 g` is the exact step to the optimum, but for rounding.
@@ -122,13 +158,25 @@ impl<'a> Auto<'a> {
     /// Moves to a lower point, or clears away what may have hidden one. Returns whether either was possible.
     fn step(&mut self, epoch: usize) -> Result<bool> {
         let Self { objective, hessian, stepper, point, .. } = self;
-        match stepper.descend(objective, hessian, point, epoch)? {
+        if std::mem::take(&mut self.is_on_tail) {
+            if !hessian.is_fresh(objective) {
+                *point = hessian.measure_at(objective, point.theta.clone())?;
+            }
+            if let Some(theta) = tail::leap(objective, hessian, point, self.tol.unwrap_or(0.0))? {
+                *point = hessian.measure_at(objective, theta)?;
+                return Ok(true);
+            }
+        }
+        let anchored = objective.anchored(hessian.look_ahead(objective, point));
+        match stepper.descend(&anchored, hessian, point, epoch)? {
             Some(mut next) => {
+                let is_exponential = objective.problem.loss.link() != Link::Identity;
+                self.is_on_tail = is_exponential && stepper.is_lbfgs() && tail::is_on_tail(point, &next);
                 if next.quadratics.is_empty() && hessian.next_curvature(objective).is_some() {
                     // The curvature was measured at a trial that the line search did not keep.
                     next = objective.evaluate(next.theta, hessian.next_curvature(objective))?;
                 }
-                hessian.advance(objective, &mut next)?;
+                hessian.advance(&anchored, &mut next)?;
                 *point = next;
             }
             None if !hessian.is_fresh(objective) => *point = hessian.measure_at(objective, point.theta.clone())?,
@@ -178,7 +226,12 @@ impl<'a> Auto<'a> {
         let (loss, Some(scale)) = (self.objective.problem.loss, &mut self.huber_scale) else { return Ok(false) };
         let Some(delta) = scale.update(self.objective.data, &self.point.theta)? else { return Ok(false) };
         self.objective = self.objective.with_loss(loss.with_scale(delta));
-        self.point = self.hessian.measure_at(&self.objective, self.point.theta.clone())?;
+        let theta = self.point.theta.clone();
+        self.point = if self.hessian.is_kept() {
+            self.objective.evaluate(theta, None)?
+        } else {
+            self.hessian.measure_at(&self.objective, theta)?
+        };
         self.lowest = [Record::NONE; 2];
         Ok(true)
     }
@@ -195,15 +248,20 @@ impl<'a> Auto<'a> {
             stepper.restart();
             return Ok(true);
         }
+        self.forget_moves_if_newton();
+        Ok(false)
+    }
+
+    /// Past moves only spoil a step that is Newton's already.
+    fn forget_moves_if_newton(&mut self) {
+        let Self { objective, hessian, stepper, .. } = self;
         let has_true_curvature = objective.problem.loss.describe().curvature == CurvatureKind::Exact;
         if has_true_curvature
             && matches!(hessian.detail(), Detail::Exact | Detail::Levels)
             && hessian.is_fresh(objective)
         {
-            // Past moves only spoil a step that is Newton's already.
             stepper.restart();
         }
-        Ok(false)
     }
 }
 
