@@ -22,6 +22,7 @@
 //! | [`hessian`] | The preconditioner |
 //! | [`solve`] | The driver, the textbook rules and the steppers of `"auto"` |
 //! | [`online`] | The learner behind `partial_fit` |
+//! | [`tuning`] | Chooses a penalty by cross-validation |
 //! | [`model`] | Coefficients, learner and report together: predicting, and the state to save |
 //! | [`read`] | Text files as columns, for the command |
 //! | `python` | The binding, behind the Cargo feature of that name |
@@ -44,6 +45,7 @@ pub mod read;
 pub mod settings;
 pub mod solve;
 pub mod table;
+pub mod tuning;
 
 #[cfg(test)]
 mod tests;

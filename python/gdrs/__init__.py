@@ -11,8 +11,10 @@ from gdrs._core import __version__
 from gdrs._errors import ConvergenceWarning, DivergenceError, NotFittedError
 from gdrs._load import load
 from gdrs._plot import plot_loss, plot_path
+from gdrs._plot_penalty import plot_penalty
 from gdrs._progress import EpochState
 from gdrs._regressor import GDRegressor
+from gdrs._tuning import PenaltyPath
 
 __all__ = [
     "ConvergenceWarning",
@@ -21,8 +23,10 @@ __all__ = [
     "GDClassifier",
     "GDRegressor",
     "NotFittedError",
+    "PenaltyPath",
     "__version__",
     "load",
     "plot_loss",
     "plot_path",
+    "plot_penalty",
 ]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gdrs import _core, _description, _frames, _matching, _rows
+from gdrs import _core, _description, _frames, _matching, _rows, _tuning
 from gdrs._errors import NotFittedError, problem
 from gdrs._fitted import Fitted
 from gdrs._rows import Array, Floats
@@ -64,6 +64,14 @@ class FittedAttributes:
     def l2_(self) -> Floats:
         """The ridge penalty in use for each coefficient."""
         return self._in_order(self._each_target(lambda model: model.l2))
+
+    @property
+    def path_(self) -> Any:
+        """The `PenaltyPath` that "cv" chose on, or for several targets a list of them."""
+        fitted = self._learned()
+        each = [fitted.model] if fitted.target_count == 1 else fitted.model.targets()[0]
+        paths = [_tuning.path_of(own, fitted.model.schema, has_classes=fitted.classes is not None) for own in each]
+        return paths if len(paths) > 1 else paths[0]
 
     def _each_target(self, read: Callable[[_core.Model], Any]) -> Any:
         """The model's value, or an array with one for each of several targets."""

@@ -21,7 +21,7 @@ class GDClassifier(Estimator):
 
     Parameters
     ----------
-    l2 : "auto", float, array or dict
+    l2 : "auto", "cv", float, array or dict
         "auto" is a mild penalty that does not depend on units: that of `StandardScaler` and `LogisticRegression()` on
         continuous columns, with rare indicators left unscaled. A number is a plain penalty on `coef_`.
     class_weight : None, "balanced" or dict
@@ -29,7 +29,7 @@ class GDClassifier(Estimator):
     """
 
     _: dataclasses.KW_ONLY
-    l2: float | Literal["auto"] | ByColumn = "auto"
+    l2: float | Literal["auto", "cv"] | ByColumn = "auto"
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:

@@ -17,7 +17,7 @@ End = float | Floats
 
 def strength(name: str, value: Any) -> str | float | Floats | dict[Key, float]:
     """`l1` or `l2`. An array may have a row for each target."""
-    words = ("auto",) if name == "l2" else ()
+    words = ("auto", "cv") if name == "l2" else ("cv",)
     if isinstance(value, str) and value in words:
         return value
     if _has_names(value):

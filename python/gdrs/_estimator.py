@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from gdrs import _core, _dask, _frames, _matching, _model_file, _params, _progress, _rows, _schema
+from gdrs import _core, _dask, _frames, _matching, _model_file, _params, _progress, _rows, _schema, _tuning
 from gdrs._attributes import FittedAttributes
 from gdrs._by_column import Columns
 from gdrs._errors import ConvergenceWarning, warn
@@ -41,8 +41,9 @@ class Estimator(SklearnProtocol, FittedAttributes):
     batch_size: int = 128
     max_iter: int = 1000
     tol: float | None = 1e-8
-    l1: float | ByColumn = 0.0
-    l2: float | Literal["auto"] | ByColumn = 0.0
+    l1: float | Literal["cv"] | ByColumn = 0.0
+    l2: float | Literal["auto", "cv"] | ByColumn = 0.0
+    cv: Any = 5
     bounds: Sequence[Any] | Mapping[Any, Any] | None = None
     offset: str | int | None = None
     fit_intercept: bool = True
@@ -142,9 +143,11 @@ class Estimator(SklearnProtocol, FittedAttributes):
         if source.columns and not (coef_init is None and intercept_init is None):
             coef_init = _matching.in_order_of(source.schema, coef_init)
             starts = _starts(coef_init, intercept_init, source, class_count, checked.fit_intercept)
+        choice = _tuning.choice(checked, self.cv, source) if any(checked.chooses) else None
 
         def fit_target(target: int) -> tuple[_core.Model, list[_core.Model | None]]:
             observer, own = _progress.observer(callback, bool(self.verbose), self._shaped), settings.of_target(target)
+            own = own if choice is None else (own or settings).choosing(choice)
             may_share = target == 0 and observer is None and own is None
             own_encoding = encoding if may_share else encoding._replace(target=target)
             try:
@@ -156,6 +159,8 @@ class Estimator(SklearnProtocol, FittedAttributes):
             if ending not in ("converged", "requested") and (verdict := model.verdict):
                 shortfall = _progress.shortfall(checked, ending, len(model.loss_curve), verdict[0])
                 warn(ConvergenceWarning, _about(source, target) + shortfall)
+            if short_path := choice and _tuning.shortfall(model, checked.tol):
+                warn(ConvergenceWarning, _about(source, target) + short_path)
             return model, others
 
         model, shared = fit_target(0)
@@ -207,7 +212,7 @@ class Estimator(SklearnProtocol, FittedAttributes):
                 del schema  # While it is held, the update would have to copy it.
                 if grown.width != stream.columns:
                     settings = Columns(grown, grown.width, may_grow=True).settings(
-                        settings, self._own_params(), model.target_count
+                        settings, _tuning.as_chosen(self._own_params(), model), model.target_count
                     )
             _core.learn_table(model, rows, survey, options.learns_gaps, settings)
             return True
@@ -250,13 +255,15 @@ class Estimator(SklearnProtocol, FittedAttributes):
     def _stream(self, fitted: Fitted | None, class_count: int | None) -> Stream:
         params, checked, options = self._read_params(self), self._checked(), self._options(fitted)
         _params.check_for_stream(checked)
+        given = _tuning.as_chosen(self._own_params(), fitted.model if fitted else None)
+        checked = checked._replace(is_by_column=checked.is_by_column or any(checked.chooses))
         if fitted and fitted.fit_intercept != checked.fit_intercept:
             raise ValueError("fit_intercept cannot change once a model has learned rows: set it back, or call fit")
         _schema.check_categorical(fitted.model.schema if fitted else None, options)
         settings, columns = _settings(checked, class_count), 0 if checked.is_by_column else None
         if checked.is_by_column and fitted and (columns := fitted.model.columns):
             layout = Columns(fitted.model.schema, columns, may_grow=True)
-            settings = layout.settings(settings, self._own_params(), fitted.model.target_count)
+            settings = layout.settings(settings, given, fitted.model.target_count)
         return Stream(params, settings, (options.learns_gaps, options.markers, options.keys), columns)
 
     def _later(self, fitted: Fitted, X: Any, options: Options, *, learning: bool) -> Matrix | Table:

@@ -139,11 +139,11 @@ def _checked_arrays(body: bytes, lengths: dict[str, int]) -> dict[str, Floats]:
 
 
 def _most_bytes(model: dict[str, Any]) -> int:
-    """More than any model of this shape holds, with room for the loss curve of a hundred million epochs."""
+    """More than any model of this shape holds, with room for a path of penalties and a hundred million epochs."""
     columns, outputs = model["columns"], len(model["classes"]["labels"]) if model["classes"] else 1
     if not 0 <= columns <= MOST_COLUMNS:
         raise ValueError(f"it has {columns:,} columns, and the limit is {MOST_COLUMNS:,}")
-    return int(8 * (40 * outputs * (columns + 1) + 6 * (1 << 24) + 10**8)) * len(model.get("targets", [model]))
+    return int(8 * (1000 * outputs * (columns + 1) + 6 * (1 << 24) + 10**8)) * len(model.get("targets", [model]))
 
 
 def _scalar(value: object) -> Any:
@@ -155,6 +155,8 @@ def _scalar(value: object) -> Any:
 def _param_to_json(name: str, value: Any) -> object:
     if name in ("l1", "l2"):
         value = _plain(_column_params.strength(name, value))
+    elif name == "cv" and not isinstance(value, int | np.integer):
+        value = _params.UNSAVED_SPLITS
     elif name == "bounds" and value is not None:
         value = _plain(_column_params.bounds(value))
     elif isinstance(value, Mapping):

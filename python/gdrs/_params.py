@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -20,6 +20,9 @@ _SCHEDULES = {
     "adaptive": 'use "auto", which needs no schedule',
 }
 LOSSES = ("squared_error", "huber", "poisson", "gamma", "tweedie", "quantile")
+MOST_SPLITS = 10_000
+# What a model file has for `cv` in place of a splitter.
+UNSAVED_SPLITS = "splits"
 OPTIMIZERS = ("plain", "momentum", "nesterov", "adagrad", "rmsprop", "adam")
 
 
@@ -44,6 +47,9 @@ class Checked(NamedTuple):
     l2: float | None
     bounds: tuple[float, float]
     is_by_column: bool
+    # Whether `l1` and `l2` are "cv", and the number of folds unless `cv` gives the splits.
+    chooses: tuple[bool, bool]
+    folds: int | None
     fit_intercept: bool
     shuffle: bool
     half_life: float | None
@@ -83,6 +89,8 @@ def check(params: Mapping[str, Any]) -> Checked:
         l2=l2 if isinstance(l2, float) else None if _is_auto(l2) else 0.0,
         bounds=(lower, upper) if isinstance(lower, float) and isinstance(upper, float) else (-math.inf, math.inf),
         is_by_column=offset(params["offset"]) is not None or has_lists,
+        chooses=(_is_cv(l1), _is_cv(l2)),
+        folds=_folds(params["cv"]),
         fit_intercept=_flag("fit_intercept", params["fit_intercept"]),
         shuffle=_flag("shuffle", params["shuffle"]),
         half_life=_half_life(params["half_life"]),
@@ -125,6 +133,20 @@ def threads(n_jobs: object) -> int | None:
 
 def _is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def _is_cv(value: object) -> bool:
+    return isinstance(value, str) and value == "cv"
+
+
+def _folds(cv: object) -> int | None:
+    if cv == UNSAVED_SPLITS if isinstance(cv, str) else hasattr(cv, "split") or isinstance(cv, Iterable):
+        return None
+    if isinstance(cv, bool) or not isinstance(cv, int | np.integer):
+        raise TypeError(f"cv must be a number of folds, a splitter or a list of splits, not {cv!r:.200}")
+    if not 2 <= cv <= MOST_SPLITS:
+        raise ValueError(f"cv must be from 2 to {MOST_SPLITS:,} folds, not {cv}")
+    return int(cv)
 
 
 def _choice(name: str, value: object, *options: str) -> str:

@@ -49,10 +49,13 @@ class GDRegressor(Estimator):
         From 1, which is "poisson", to 2, which is "gamma".
     quantile : float
         The share of y that "quantile" leaves below its prediction.
-    l1 : float, array or dict
+    l1 : float, "cv", array or dict
         The lasso penalty: for all coefficients, for each, or for some columns by name. The intercept is not penalised.
-    l2 : float, "auto", array or dict
+        "cv" chooses it by cross-validation, on a scale that does not depend on units.
+    l2 : float, "auto", "cv", array or dict
         The ridge penalty, likewise. "auto" is a mild one that does not depend on units.
+    cv : int, splitter or list of splits
+        The folds by which "cv" chooses: their number, or for rows in memory what scikit-learn takes as `cv`.
     bounds : (lower, upper), dict or None
         Limits on the coefficients: each None, a number or an array. Or such a pair for some columns by name.
     offset : name, position or None
@@ -70,7 +73,7 @@ class GDRegressor(Estimator):
     missing : "error" or "learn"
         What a gap among numbers is. "learn" gives it the column's mean, and a coefficient of its own.
     random_state : int, None or a NumPy generator
-        The seed of the shuffles.
+        The seed of the shuffles and the folds.
     n_jobs : int or None
         The threads to use. None or -1 is `OMP_NUM_THREADS`, or else every core. The result does not depend on it.
     verbose : bool

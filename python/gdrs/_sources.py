@@ -116,7 +116,7 @@ class InMemory:
             block, self.schema = block._replace(x=encoder.encode(block.x)), encoder.schema
         elif block.x is not X:
             self.schema = _schema.of_matrix(X)
-        self.block, self.targets = block, block.targets
+        self.given, self.block, self.targets = X, block, block.targets
         self.columns: int | None = block.x.shape[1]
 
     def summaries(self, with_classes: bool) -> list[Summary]:

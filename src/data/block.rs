@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Centre, Matrix, Pick, Reading, Scratch, Selection, Values, runs};
+use super::{Centre, Matrix, Pick, Reading, Scratch, Selection, Storage, Values, runs};
 use crate::base::error::{Error, Result};
 use crate::base::simd;
 
@@ -17,6 +17,8 @@ pub struct Block<'a> {
     /// How many rows have a weight above zero.
     pub counted_rows: usize,
     pub total_weight: f64,
+    /// The position of its first row among all the rows of a fit.
+    pub first_row: usize,
 }
 
 impl<'a> Block<'a> {
@@ -28,11 +30,23 @@ impl<'a> Block<'a> {
             }
         }
         let Some(listed) = weights else {
-            return Ok(Self { x, y, targets: None, weights, counted_rows: rows, total_weight: rows as f64 });
+            return Ok(Self {
+                x,
+                y,
+                targets: None,
+                weights,
+                counted_rows: rows,
+                total_weight: rows as f64,
+                first_row: 0,
+            });
         };
         check_weights(listed)?;
         let counted_rows = listed.iter().filter(|&&weight| weight > 0.0).count();
-        Ok(Self { x, y, targets: None, weights, counted_rows, total_weight: simd::sum(listed) })
+        Ok(Self { x, y, targets: None, weights, counted_rows, total_weight: simd::sum(listed), first_row: 0 })
+    }
+
+    pub fn at_row(self, first_row: usize) -> Self {
+        Self { first_row, ..self }
     }
 
     pub fn with_targets(self, targets: Option<&'a Matrix<'a>>) -> Self {
@@ -70,6 +84,16 @@ impl<'a> Block<'a> {
     pub fn with_rows<T>(&self, rows: Range<usize>, visit: impl FnOnce(&Block) -> Result<T>) -> Result<T> {
         let weights = self.weights.map(|weights| &weights[rows.clone()]);
         visit(&Block::new(&self.x.slice(rows.clone()), &self.y[rows], weights)?)
+    }
+
+    /// The same for `rows` that lie apart.
+    pub fn with_listed_rows<T>(&self, rows: &[usize], visit: impl FnOnce(&Block) -> Result<T>) -> Result<T> {
+        let picked = |all: &[f64]| Vec::from_iter(rows.iter().map(|&row| all[row]));
+        let x = Matrix { rows: rows.len(), columns: self.x.columns, storage: Storage::Listed(self.x, rows) };
+        visit(&Block::new(&x, &picked(self.y), self.weights.map(picked).as_deref())?).map_err(|error| match error {
+            Error::BadCell { array, row, column, value } => Error::BadCell { array, row: rows[row], column, value },
+            other => other,
+        })
     }
 
     #[inline(always)]

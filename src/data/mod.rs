@@ -43,6 +43,8 @@ pub enum Storage<'a> {
     Coded(Coded<'a>),
     /// Some columns of another matrix.
     Selected(Box<Matrix<'a>>, &'a Selection),
+    /// Some rows of another matrix.
+    Listed(&'a Matrix<'a>, &'a [usize]),
 }
 
 /// Which rows to read.
@@ -168,7 +170,7 @@ impl<'a> Matrix<'a> {
             Storage::Dense(dense) => dense.check_shape(rows, columns)?,
             Storage::Sparse(csr) => csr.check_shape(rows)?,
             Storage::Coded(coded) => coded.check_shape(rows, columns)?,
-            Storage::Selected(..) => {}
+            Storage::Selected(..) | Storage::Listed(..) => {}
         }
         Ok(Self { rows, columns, storage })
     }
@@ -193,12 +195,17 @@ impl<'a> Matrix<'a> {
             Storage::Sparse(_) => true,
             Storage::Coded(coded) => !coded.is_dense(self.columns),
             Storage::Selected(whole, _) => whole.is_sparse(),
+            Storage::Listed(whole, _) => whole.is_sparse(),
         }
     }
 
     /// The numbers and codes, if this is a table.
     pub fn coded(&self) -> Option<&Coded<'a>> {
-        if let Storage::Coded(coded) = &self.storage { Some(coded) } else { None }
+        match &self.storage {
+            Storage::Coded(coded) => Some(coded),
+            Storage::Listed(whole, _) => whole.coded(),
+            _ => None,
+        }
     }
 
     /// Each category's columns. Every row has exactly one 1 in each range.
@@ -219,6 +226,7 @@ impl<'a> Matrix<'a> {
             Storage::Dense(Dense::Columns(columns)) => columns.iter().any(is_single),
             Storage::Coded(coded) => coded.numbers.iter().any(|number| is_single(&number.values)),
             Storage::Selected(whole, _) => whole.stores_single_precision(),
+            Storage::Listed(whole, _) => whole.stores_single_precision(),
         }
     }
 
@@ -229,6 +237,7 @@ impl<'a> Matrix<'a> {
             Storage::Sparse(csr) => csr.entries(),
             Storage::Coded(coded) => self.rows * coded.entries_per_row(),
             Storage::Selected(whole, _) => whole.entries().min(self.rows * self.columns),
+            Storage::Listed(whole, _) => whole.entries().div_ceil(whole.rows) * self.rows,
         }
     }
 
@@ -248,6 +257,7 @@ impl<'a> Matrix<'a> {
     pub fn shortest_run(&self) -> usize {
         match self.storage {
             Storage::Dense(Dense::Columns(_)) | Storage::Coded(_) => 128,
+            Storage::Listed(whole, _) => whole.shortest_run().max(32),
             _ => 1,
         }
     }
@@ -266,6 +276,7 @@ impl<'a> Matrix<'a> {
             Storage::Selected(ref whole, selection) => {
                 Storage::Selected(Box::new(whole.slice(rows.clone())), selection)
             }
+            Storage::Listed(whole, listed) => Storage::Listed(whole, &listed[rows.clone()]),
         };
         Self { rows: rows.len(), columns: self.columns, storage }
     }
@@ -281,6 +292,10 @@ impl<'a> Matrix<'a> {
             Storage::Sparse(csr) => Tile::Sparse(csr.tile(pick, self.columns, None, reading, &mut scratch.sparse)?),
             Storage::Coded(coded) => coded.tile(pick, self.columns, reading, scratch),
             Storage::Selected(whole, selection) => whole.selected_tile(selection, pick, reading, scratch)?,
+            Storage::Listed(whole, listed) => {
+                let rows = Vec::from_iter((0..pick.count()).map(|place| listed[pick.row(place)]));
+                whole.tile(Pick::Listed(&rows), reading, scratch)?
+            }
         })
     }
 

@@ -26,6 +26,7 @@ use crate::settings::Settings;
 use crate::solve::textbook::Moments;
 use crate::solve::{Ending, Fitted, Solution};
 use crate::table::Schema;
+use crate::tuning::Path;
 use handover::LazySummary;
 use strengths::Strengths;
 
@@ -74,6 +75,8 @@ pub struct Report {
     pub verdict: Option<(f64, bool)>,
     /// For tests: the kind of preconditioner that the fit ended with. It is not saved.
     pub preconditioner: Option<&'static str>,
+    /// If it chose a penalty by cross-validation.
+    pub path: Option<Arc<Path>>,
 }
 
 impl Model {
@@ -121,6 +124,7 @@ impl Model {
             loss_curve: loss_curve[..].into(),
             verdict: gap.map(|gap| (gap, *ending == Ending::Converged)),
             preconditioner: carryover.local.as_ref().map(|(hessian, _)| hessian.plan().name()),
+            path: None,
         };
         let declared_theta = data.declared_theta(theta);
         let learner = match &carryover.local {

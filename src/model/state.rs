@@ -8,6 +8,7 @@ use crate::online::{Archive, Stream, Summary, Tally, archive_nonzeros};
 use crate::problem::loss::Loss;
 use crate::problem::penalty::Strength;
 use crate::problem::scale::Nonzeros;
+use crate::tuning::Path;
 
 /// Up to twice this, an `f64` counts by ones.
 const MOST_ROWS: f64 = (1u64 << 52) as f64;
@@ -97,6 +98,7 @@ impl Model {
         let mut loss_curve = self.report.loss_curve.to_vec();
         archive.list("loss_curve", &mut loss_curve)?;
         self.report.loss_curve = loss_curve.into();
+        Path::archive(&mut self.report.path, archive, outputs, columns)?;
         self.strengths.archive(archive, columns)?;
         match &mut self.learner {
             Learner::Textbook { nonzeros, moments } => {

@@ -28,7 +28,7 @@ mod tail;
 mod tally;
 mod targets;
 
-pub use archive::Archive;
+pub use archive::{Archive, misfit};
 pub use columns::widest_matrix;
 pub use rows::{check_block, for_each_tile, is_ordinary};
 pub use summary::{OutputSummary, Summary, archive_nonzeros};

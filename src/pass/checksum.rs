@@ -1,4 +1,4 @@
-//! Checks that each pass gets the same rows, whatever their order and however they are cut into blocks.
+//! Checks that each pass gets the same rows, however they are cut into blocks and, unless folds depend on it, in any order.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,13 +17,17 @@ pub struct Checksums {
 }
 
 impl Checksums {
+    pub fn new(minds_order: bool) -> Self {
+        Self { pass: HashRows { keys: vec![], minds_order }, ..Self::default() }
+    }
+
     /// So far in this pass.
     pub fn rows(&self) -> usize {
         self.current.rows
     }
 
     pub fn see(&mut self, block: &Block, team: &Team) -> Result<()> {
-        let keys = &mut self.pass.0;
+        let keys = &mut self.pass.keys;
         keys.extend((keys.len()..simd::padded(block.x.columns())).map(|j| hash(0, j as u64) as u32 | 1));
         over_block(&self.pass, block, team)?.into_iter().for_each(|sum| self.current.add(sum));
         Ok(())
@@ -36,15 +40,21 @@ impl Checksums {
             first if first.rows != now.rows => {
                 format!("{} rows in one pass and {} in a later one", first.rows, now.rows)
             }
+            _ if self.pass.minds_order => {
+                r#"different values in two passes, or an order that "cv" cannot follow"#.into()
+            }
             _ => "different values in two passes".into(),
         };
         Err(Error::Invalid(format!("open_blocks() gave {change}: each call must start anew and give the same rows")))
     }
 }
 
-/// An odd key for each column, padded.
 #[derive(Default, Serialize, Deserialize)]
-struct HashRows(Vec<u32>);
+struct HashRows {
+    /// An odd key for each column, padded.
+    keys: Vec<u32>,
+    minds_order: bool,
+}
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 struct Checksum {
@@ -71,13 +81,14 @@ impl Pass for HashRows {
         shard.for_each_tile(Reading::linear(&Centre::origin()), block.x.rows_holding(TILE_VALUES), |rows, tile| {
             dispatch!(cpu => {
                 digests.resize(tile.rows(), 0);
-                tile.digests(cpu, &self.0, &mut digests);
+                tile.digests(cpu, &self.keys, &mut digests);
                 block.prefetch_labels(rows.end, rows.len());
                 block.read_weights(&Pick::Run(rows.clone()), 1.0, &mut weights);
                 let mut hashes = 0u64;
-                for ((&digest, target), weight) in digests.iter().zip(&block.y[rows]).zip(&weights) {
+                let places = (block.first_row + rows.start..).map(|row| if self.minds_order { row as u64 } else { 0 });
+                for (((&digest, target), weight), place) in digests.iter().zip(&block.y[rows]).zip(&weights).zip(places) {
                     let label = target.to_bits() ^ weight.to_bits().rotate_left(32);
-                    hashes = hashes.wrapping_add(hash(digest, label ^ (label >> 29)));
+                    hashes = hashes.wrapping_add(hash(digest.wrapping_add(place), label ^ (label >> 29)));
                 }
                 checksum.add(Checksum { rows: tile.rows(), hashes });
             });

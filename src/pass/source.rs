@@ -72,6 +72,7 @@ macro_rules! with_pass {
         with_pass!($tag, $P => $body,
             MeasureShape Evaluate EvaluateTargets Probe ResidualSizes RowNorms Spreads Trimmed CountMisled Coupling BestLevel
             WithMoments WithDrift Draw
+            EvaluateApart WeighClasses TryModels
         )
     };
     ($tag:expr, $P:ident => $body:expr, $($pass:ident)*) => {

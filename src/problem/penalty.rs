@@ -111,6 +111,12 @@ impl Penalty {
         Self { l1, ridge, bounds: None, has_l1, has_kinks: has_l1 }
     }
 
+    /// The same bounds, with another `l1`, `l2` or both.
+    pub fn with_strengths(&self, l1: Option<Strength>, ridge: Option<Strength>) -> Self {
+        Self::new(l1.unwrap_or_else(|| self.l1.clone()), ridge.unwrap_or_else(|| self.ridge.clone()))
+            .within(self.bounds.clone())
+    }
+
     pub fn within(self, bounds: Option<Bounds>) -> Self {
         Self { has_kinks: self.has_l1 || bounds.as_ref().is_some_and(Bounds::has_kinks), bounds, ..self }
     }

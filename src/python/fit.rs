@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use numpy::{IntoPyArray, PyArray1};
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 
@@ -14,8 +14,9 @@ use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::theta::Theta;
 use crate::data::{Block, check_weights};
-use crate::pass::{self, Blocks, Checksums, Source, Workers};
+use crate::pass::{self, Blocks, Checksums, Folds, Source, Workers};
 use crate::solve::{self, Ending, Epoch, Fitted};
+use crate::tuning::{self, Chosen, Tuned};
 use crate::{model, online};
 
 /// The model, why its fit ended, and for each further column of a 2-D `y` its model, if it could share in the fit.
@@ -23,6 +24,27 @@ type Outcome = (Model, &'static str, Vec<Option<Model>>);
 
 /// The flat coefficients and the intercepts.
 type Start<'py> = Option<(Bound<'py, PyAny>, Vec<f64>)>;
+
+/// Which penalties a fit is to choose, and on which splits.
+#[pyclass(frozen, from_py_object, module = "gdrs._core")]
+#[derive(Clone)]
+pub struct Choice(Chosen, Folds);
+
+#[pymethods]
+impl Choice {
+    #[staticmethod]
+    fn drawn(l1: bool, l2: bool, folds: usize, seed: u64) -> PyResult<Self> {
+        Ok(Self(Chosen { l1, l2 }, Folds::drawn(folds, seed)?))
+    }
+
+    /// Each split has the positions of its training rows and its held-out rows.
+    #[staticmethod]
+    fn listed(l1: bool, l2: bool, rows: usize, splits: Vec<[PyReadonlyArray1<usize>; 2]>) -> PyResult<Self> {
+        let splits = splits.iter().map(|[training, held_out]| Ok([training.as_slice()?, held_out.as_slice()?]));
+        let splits = splits.collect::<PyResult<Vec<_>>>()?;
+        Ok(Self(Chosen { l1, l2 }, attached(|_| Folds::listed(rows, &splits))?))
+    }
+}
 
 /// What a fit is given beside its rows.
 struct Job<'a> {
@@ -47,9 +69,8 @@ pub fn fit_blocks(
     observer: Option<Py<PyAny>>,
 ) -> PyResult<Outcome> {
     let job = Job::new(settings, start, observer)?;
-    detached(py, settings.threads, |team| {
-        job.run(Source::Blocks(&PythonBlocks { open, team, checksums: Mutex::default() }), team)
-    })
+    let checksums = Mutex::new(Checksums::new(settings.choice.is_some()));
+    detached(py, settings.threads, |team| job.run(Source::Blocks(&PythonBlocks { open, team, checksums }), team))
 }
 
 #[pyfunction]
@@ -80,14 +101,16 @@ impl<'a> Job<'a> {
                 })
             }
         });
-        let settings = &self.settings.core;
-        let fitted = solve::fit(source, team, settings, self.start, observe.as_mut().map(|observe| observe as _))?;
-        let ending = match fitted.solution.ending {
-            Ending::Converged => "converged",
-            Ending::OutOfEpochs => "out of epochs",
-            Ending::Stalled => "stalled",
-            Ending::Requested => "requested",
-        };
+        let (settings, observer) = (&self.settings.core, observe.as_mut().map(|observe| observe as _));
+        if let Some(Choice(chosen, folds)) = self.settings.choice.clone() {
+            let Tuned { fitted, settings, path } =
+                tuning::fit((source, team), settings, (chosen, folds), self.start, observer)?;
+            let mut model = model::Model::after(&fitted, &settings);
+            model.report.path = Some(path.into());
+            return Ok((model.into(), name_of(fitted.solution.ending), vec![]));
+        }
+        let fitted = solve::fit(source, team, settings, self.start, observer)?;
+        let ending = name_of(fitted.solution.ending);
         let first = model::Model::after(&fitted, settings);
         let mut others: Vec<Option<Model>> = (1..fitted.data.shape.targets).map(|_| None).collect();
         if !others.is_empty() {
@@ -96,6 +119,15 @@ impl<'a> Job<'a> {
             solve::share_fit(fitted, settings, keep)?;
         }
         Ok((first.into(), ending, others))
+    }
+}
+
+fn name_of(ending: Ending) -> &'static str {
+    match ending {
+        Ending::Converged => "converged",
+        Ending::OutOfEpochs => "out of epochs",
+        Ending::Stalled => "stalled",
+        Ending::Requested => "requested",
     }
 }
 
@@ -113,7 +145,7 @@ impl Blocks for PythonBlocks<'_> {
             while let Some(item) = calls::next(&blocks)? {
                 let visited = with_block(&item.extract()?, |block| {
                     py.detach(|| {
-                        let block = block.map_err(|error| error.after_rows(checksums.rows()))?;
+                        let block = block.map_err(|error| error.after_rows(checksums.rows()))?.at_row(checksums.rows());
                         visit(&block)?;
                         checksums.see(&block, self.team)
                     })
@@ -138,10 +170,10 @@ impl Workers for PythonWorkers {
     }
 }
 
-/// One partition's sums for a pass. Its rows are numbered from `first_row` in an error.
+/// One partition's sums for a pass. Its rows are numbered from `first_row`.
 #[pyfunction]
 pub fn answer(py: Python, request: &[u8], rows: Rows, first_row: usize, threads: Option<usize>) -> PyResult<Vec<u8>> {
-    let answer = |block: Result<Block>, team: &Team| pass::answer(request, &block?, team);
+    let answer = |block: Result<Block>, team: &Team| tuning::answer(request, &block?.at_row(first_row), team);
     with_block(&rows, |block| {
         detached(py, threads, |team| answer(block, team).map_err(|error| error.after_rows(first_row)))
     })

@@ -36,7 +36,7 @@ mod _core {
     #[pymodule_export]
     use super::columns::{Dictionary, code_numbers, code_text, read_objects, spell};
     #[pymodule_export]
-    use super::fit::{add_answers, aged_weights, answer, fit_blocks, fit_on_workers, fit_rows};
+    use super::fit::{Choice, add_answers, aged_weights, answer, fit_blocks, fit_on_workers, fit_rows};
     #[pymodule_export]
     use super::read::read;
     #[pymodule_export]

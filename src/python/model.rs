@@ -1,6 +1,7 @@
 //! A model that Python threads can share. Readers see it before or after an update, and updates take turns.
 
 use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use numpy::{IntoPyArray, PyArray1, PyArrayMethods};
@@ -341,6 +342,17 @@ impl Model {
     #[getter]
     fn scale(&self, py: Python) -> Option<f64> {
         self.lock(py).model.loss.scale().filter(|scale| scale.is_finite())
+    }
+
+    #[getter]
+    fn has_path(&self, py: Python) -> bool {
+        self.lock(py).model.report.path.is_some()
+    }
+
+    /// The arrays of the path that "cv" chose on, by name.
+    fn path<'py>(&self, py: Python<'py>) -> Option<HashMap<&'static str, Vector<'py>>> {
+        let path = self.lock(py).model.report.path.clone()?;
+        Some(path.arrays().into_iter().map(|(name, values)| (name, values.into_pyarray(py))).collect())
     }
 
     #[getter]

@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 
 use super::arrays::{floats, unconverted};
+use super::fit::Choice;
 use crate::problem::loss::Loss;
 use crate::problem::penalty::{Bounds, Strength, UNBOUNDED};
 use crate::settings::{self, FixedRate, Method, Optimizer};
@@ -38,6 +39,8 @@ struct Checked {
 pub struct Settings {
     pub core: settings::Settings,
     pub threads: Option<usize>,
+    /// For a fit that is to choose a penalty.
+    pub choice: Option<Choice>,
 }
 
 #[pymethods]
@@ -87,18 +90,22 @@ impl Settings {
             by_target: vec![],
             preconditioner,
         };
-        Ok(Self { core, threads })
+        Ok(Self { core, threads, choice: None })
     }
 
     /// `None` if all targets have the same.
     fn of_target(&self, target: usize) -> Option<Self> {
-        Some(Self { core: self.core.by_target.get(target)?.clone(), threads: self.threads })
+        Some(Self { core: self.core.by_target.get(target)?.clone(), threads: self.threads, choice: None })
+    }
+
+    fn choosing(&self, choice: Choice) -> Self {
+        Self { core: self.core.clone(), threads: self.threads, choice: Some(choice) }
     }
 
     /// The same, with other settings for each column of a 2-D `y`.
     fn by_target(&self, each: Vec<PyRef<Self>>) -> Self {
         let by_target = each.iter().map(|own| own.core.clone()).collect();
-        Self { core: settings::Settings { by_target, ..self.core.clone() }, threads: self.threads }
+        Self { core: settings::Settings { by_target, ..self.core.clone() }, threads: self.threads, choice: None }
     }
 
     /// The same, with whatever is given for each of the core's columns. `bounds` is flat, a pair after a pair.
@@ -119,7 +126,7 @@ impl Settings {
         if let Some(bounds) = &bounds {
             core.bounds = Some(Bounds::PerColumn(floats(bounds).ok_or_else(unconverted)?.as_chunks().0.into()));
         }
-        Ok(Self { core, threads: self.threads })
+        Ok(Self { core, threads: self.threads, choice: None })
     }
 }
 

@@ -68,6 +68,10 @@ def print_coefficients(model: Any, roles: Roles, most: int | None = None) -> Non
 
 
 def print_gap(model: Any) -> None:
+    if path := getattr(model, "path_", None):
+        best = path.cv_loss.argmin()
+        loss = f"{path.cv_loss[best]:.6g} +/- {path.cv_error[best]:.2g}"
+        fact("Penalty", f"strength {path.strength[best]:.3g}, the best of {len(path.strength)}: held-out loss {loss}")
     if getattr(model, "gap_", None) is None:
         fact("Gap", "not measured")
     else:
