@@ -32,6 +32,11 @@ def tweedie(y, h, power):
     return value, (mean ** (1 - power) * (mean - y))[:, None]
 
 
+def pinball(y, h, quantile):
+    slope = np.select([h > y[:, None], h < y[:, None]], [1 - quantile, -quantile])
+    return slope[:, 0] * (h[:, 0] - y), slope
+
+
 def logistic(y, h):
     probability = np.exp(-np.logaddexp(0, -h))
     return np.logaddexp(0, (1 - 2 * y) * h[:, 0]), probability - y[:, None]

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from gdrs import _dask, _deviance, _frames, _rows
+from gdrs import _dask, _deviance, _frames, _pinball, _rows
 from gdrs._estimator import MARGINS, Estimator, parameter_reader
 from gdrs._rows import Floats
 from gdrs._sources import Encoding, Source
@@ -116,7 +116,12 @@ class GDRegressor(Estimator):
         """R squared, or D squared: 1 for a perfect fit, and 0 for the best constant. Several targets' are averaged."""
         predicted, y, weights = self._for_scoring(X, y, sample_weight)
         columns = zip(np.atleast_2d(_rows.finite(y, "y").T), np.atleast_2d(predicted.T), strict=True)
-        power = self._learned().model.variance_power
+        model = self._learned().model
+        power, quantile = model.variance_power, model.quantile
+        if quantile is not None:
+            return statistics.fmean(
+                _pinball.explained(own, predictions, weights, quantile) for own, predictions in columns
+            )
         return statistics.fmean(_deviance.explained(own, predictions, weights, power) for own, predictions in columns)
 
     @property

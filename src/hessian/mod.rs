@@ -114,9 +114,14 @@ impl Hessian {
         self.measure_at(objective, theta)
     }
 
+    /// One of the same resolution that is yet to [take in](Self::advance) a point's curvature.
+    pub fn unmeasured(&self, plan: Plan) -> Self {
+        Self { parts: vec![], plan, freshness: self.freshness.clone(), ..*self }
+    }
+
     /// One of the same kind for another objective, and that at `theta`.
     pub fn of_another(&self, objective: &Objective, theta: Theta) -> Result<(Self, Point)> {
-        let mut other = Self { parts: vec![], plan: self.plan.clone(), freshness: self.freshness.clone(), ..*self };
+        let mut other = self.unmeasured(self.plan.clone());
         other.measure_at(objective, theta).map(|point| (other, point))
     }
 

@@ -30,6 +30,8 @@ pub struct Planner {
     has_l2: bool,
     fit_intercept: bool,
     whitens_rows: bool,
+    /// That loss needs exact Newton steps, and has L1 and bounds stand in as a ridge.
+    is_pinball: bool,
 }
 
 /// How a fit begins.
@@ -79,7 +81,7 @@ impl Strategy {
             return Ok(Self { planner, first, later: None, warm: None });
         }
         let mut levels = shape.layout.iter().flat_map(Layout::levels);
-        let suits_levels = shape.columns > NARROW && levels.all(|j| settings.l1.at(j) == 0.0);
+        let suits_levels = shape.columns > NARROW && (planner.is_pinball || levels.all(|j| settings.l1.at(j) == 0.0));
         if let Some(first) = planner.by_levels(data).filter(|_| suits_levels) {
             return Ok(Self { planner, first, later: None, warm: None });
         }
@@ -94,7 +96,7 @@ impl Strategy {
         }
         let (diagonal_may_do, many_classes) =
             (shape.sparse || planner.has_l2, planner.outputs > 1 && !planner.has_kinks);
-        Ok(if cost::builds_matrix_at_once(shape.columns, price, diagonal_may_do, many_classes) {
+        Ok(if planner.is_pinball || cost::builds_matrix_at_once(shape.columns, price, diagonal_may_do, many_classes) {
             Self { planner, first: matrix, later: None, warm: None }
         } else {
             let later = (!planner.has_kinks)
@@ -108,11 +110,14 @@ impl Planner {
     fn new(settings: &Settings) -> Self {
         let has_small_steps = matches!(settings.method, Method::Stochastic | Method::Minibatch { size: ..LARGE_BATCH });
         let has_constant_curvature = settings.loss.has_constant_curvature();
+        let is_pinball = settings.loss.describe().quantile.is_some();
         Self {
+            is_pinball,
             outputs: settings.loss.outputs(),
             builds: cost::builds(has_constant_curvature),
             has_constant_curvature,
-            has_kinks: !settings.l1.is_zero() || settings.bounds.as_ref().is_some_and(Bounds::has_kinks),
+            has_kinks: !is_pinball
+                && (!settings.l1.is_zero() || settings.bounds.as_ref().is_some_and(Bounds::has_kinks)),
             has_l2: settings.has_l2(),
             fit_intercept: settings.fit_intercept,
             whitens_rows: has_small_steps && settings.fixed_rate.is_none(),
@@ -126,6 +131,9 @@ impl Planner {
         let allows_sketch = cost::allows_sketch(self.has_constant_curvature, data.shape.columns)
             && too_rough.is_none_or(|rough| rough.precision == Precision::Single);
         let is_allowed = |way: &Curvature| {
+            if self.is_pinball {
+                return way.precision == Precision::Double && !matches!(way.detail, Detail::Sketch { .. });
+            }
             (allows_single || way.precision == Precision::Double)
                 && (allows_sketch || !matches!(way.detail, Detail::Sketch { .. }))
         };

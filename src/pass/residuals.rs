@@ -80,6 +80,22 @@ impl Additive for Histogram {
     }
 }
 
+impl ResidualSizes {
+    /// The weighted median, from as many passes as it takes to find its window.
+    pub fn median(mut self, run: impl Fn(&Self) -> Result<Histogram>) -> Result<f64> {
+        /// Each histogram that misses the median gives a better guess for the next.
+        const MOST_HISTOGRAMS: usize = 8;
+        for _ in 0..MOST_HISTOGRAMS {
+            let is_exact;
+            (self.guess, is_exact) = run(&self)?.median();
+            if is_exact {
+                break;
+            }
+        }
+        Ok(self.guess)
+    }
+}
+
 impl Pass for ResidualSizes {
     type Sums = Histogram;
     const TAG: u8 = 4;

@@ -73,6 +73,7 @@ macro_rules! with_pass {
             MeasureShape Evaluate EvaluateTargets Probe ResidualSizes RowNorms Spreads Trimmed CountMisled Coupling BestLevel
             WithMoments WithDrift Draw
             EvaluateApart WeighClasses TryModels
+            Line SplitRows
         )
     };
     ($tag:expr, $P:ident => $body:expr, $($pass:ident)*) => {

@@ -340,6 +340,11 @@ impl Model {
     }
 
     #[getter]
+    fn quantile(&self, py: Python) -> Option<f64> {
+        self.lock(py).model.loss.describe().quantile
+    }
+
+    #[getter]
     fn scale(&self, py: Python) -> Option<f64> {
         self.lock(py).model.loss.scale().filter(|scale| scale.is_finite())
     }

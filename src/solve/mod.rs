@@ -1,12 +1,14 @@
 //! The driver, which runs a descent's epochs, keeps the history and decides when to stop.
 //!
 //! [`textbook`] holds the three update rules, and runs them at a fixed rate. `auto` needs no rate: it takes L-BFGS or
-//! SVRG steps, or under L1 or bounds the proximal Newton steps of `prox`.
+//! SVRG steps, or under L1 or bounds the proximal Newton steps of `prox`. The pinball loss has no curvature to steer by,
+//! and `quantile` lends it some.
 
 mod auto;
 mod fit;
 mod judge;
 mod prox;
+mod quantile;
 mod samples;
 mod targets;
 pub mod textbook;
@@ -97,9 +99,10 @@ pub struct Solution {
 pub type Observer<'a> = &'a mut dyn FnMut(&Epoch, &Theta) -> Result<bool>;
 
 pub fn solve(objective: Objective, settings: &Settings, start: Start, observer: Option<Observer>) -> Result<Solution> {
-    let mut descent: Box<dyn Descent> = match settings.fixed_rate {
-        Some(rate) => Box::new(textbook::Textbook::new(objective.clone(), settings, rate, start)?),
-        None => Box::new(auto::Auto::new(objective.clone(), settings, start)?),
+    let mut descent: Box<dyn Descent> = match (objective.problem.loss.describe().quantile, settings.fixed_rate) {
+        (Some(quantile), _) => quantile::descent(objective.clone(), quantile, settings, start)?,
+        (None, Some(rate)) => Box::new(textbook::Textbook::new(objective.clone(), settings, rate, start)?),
+        (None, None) => Box::new(auto::Auto::new(objective.clone(), settings, start)?),
     };
     let (loss_curve, gap, ending) = drive(&mut *descent, &objective, settings, observer)?;
     let theta = descent.theta();

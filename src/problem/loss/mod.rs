@@ -8,6 +8,7 @@ mod huber;
 mod log_link;
 mod logistic;
 mod poisson;
+mod quantile;
 mod softmax;
 mod squared;
 #[cfg(test)]
@@ -17,6 +18,7 @@ mod tweedie;
 use serde::{Deserialize, Serialize};
 
 pub use huber::DELTA_PER_MEDIAN;
+pub use quantile::{Kink, Pinball, Smoothing};
 pub use softmax::probabilities;
 
 use crate::base::error::{Error, Result};
@@ -95,6 +97,8 @@ pub struct Description {
     pub is_shift_invariant: bool,
     /// The residual past which it grows only in proportion, if there is one. Infinite until it has been estimated.
     pub scale: Option<f64>,
+    /// If it is the pinball loss, which has a kink and no curvature, the quantile that it fits.
+    pub quantile: Option<f64>,
 }
 
 /// The domain of `y`.
@@ -173,6 +177,7 @@ impl Description {
         is_of_residual: false,
         is_shift_invariant: false,
         scale: None,
+        quantile: None,
     };
 }
 
@@ -244,7 +249,8 @@ register!(
     softmax::Softmax,
     poisson::HalfPoisson,
     gamma::HalfGamma,
-    tweedie::HalfTweedie
+    tweedie::HalfTweedie,
+    quantile::Pinball
 );
 
 impl Loss {

@@ -4,7 +4,9 @@ use super::*;
 
 /// Every registered loss, for three classes or else two.
 pub fn every_loss() -> Vec<Loss> {
-    let with_classes = |name, classes| Loss::named(name, &|key| Some(if key == "classes" { classes } else { 1.5 }));
+    let other = |key: &str| if key == "quantile" { 0.25 } else { 1.5 };
+    let with_classes =
+        |name, classes| Loss::named(name, &|key| Some(if key == "classes" { classes } else { other(key) }));
     Loss::NAMES.iter().map(|name| with_classes(name, 3.0).or_else(|_| with_classes(name, 2.0)).unwrap()).collect()
 }
 
@@ -29,7 +31,8 @@ fn slopes_and_curvatures_match_finite_differences() {
     for (loss, target) in every_loss().into_iter().flat_map(|loss| [(loss, 0.0), (loss, 1.0)]) {
         let target = if loss.describe().targets.exclude(target) { 2.5 } else { target };
         for margins in [[0.3, -1.0, 2.0], [-4.0, 0.5, 0.5], [0.0, 0.0, 0.0], [4.0, 1.0, -2.0]] {
-            for k in 0..loss.outputs() {
+            let is_on_kink = loss.describe().quantile.is_some() && margins[0] == target;
+            for k in (0..loss.outputs()).filter(|_| !is_on_kink) {
                 let moved = |by: f64| at(loss, target, &[0, 1, 2].map(|j| margins[j] + if j == k { by } else { 0.0 }));
                 let (below, here, above) = (moved(-step), moved(0.0), moved(step));
                 assert!(((above.values[0] - below.values[0]) / (2.0 * step) - here.slopes[k]).abs() < 1e-8);
@@ -57,7 +60,7 @@ fn extreme_margins_stay_finite_and_keep_their_digits() {
 #[test]
 fn known_values() {
     let values = every_loss().into_iter().map(|loss| at(loss, 1.0, &[0.0; 3]).values[0]);
-    for (found, expected) in values.zip([0.5, 0.5, 2f64.ln(), 3f64.ln(), 0.0, 0.0, 0.0]) {
+    for (found, expected) in values.zip([0.5, 0.5, 2f64.ln(), 3f64.ln(), 0.0, 0.0, 0.0, 0.25]) {
         assert!((found - expected).abs() < 1e-15);
     }
     assert_eq!(at(every_loss()[1], 0.0, &[4.0]).values[0], 1.5 * (4.0 - 0.75));

@@ -3,7 +3,7 @@
 use crate::base::error::Result;
 use crate::base::theta::Theta;
 use crate::dataset::Dataset;
-use crate::pass::{Histogram, ResidualSizes, Trial};
+use crate::pass::{ResidualSizes, Trial};
 use crate::problem::loss::{DELTA_PER_MEDIAN, Loss};
 
 const MOST_UPDATES: usize = 100;
@@ -13,8 +13,6 @@ const SETTLED: f64 = 1e-6;
 const JITTER: f64 = 1e-3;
 /// Where most rows lie exactly on a plane the median is rounding, so `delta` is at least this share of the signal.
 const LEAST_PER_SIGNAL: f64 = 1e-8;
-/// Each histogram that misses the median gives a better guess for the next.
-const MOST_HISTOGRAMS: usize = 8;
 
 pub struct HuberScale {
     /// A target that half the weight or more has. A constant fits those rows exactly, so their residuals would take
@@ -29,8 +27,8 @@ impl HuberScale {
     /// Also returns the first `delta`.
     pub fn start(data: &Dataset, theta: &Theta) -> Result<(Self, f64)> {
         let spread = (2.0 * data.baseline_loss).sqrt();
-        let candidate = histogram(data, theta, spread, None)?.commonest_target;
-        let tied = histogram(data, theta, spread, Some(candidate))?.weight_set_aside;
+        let candidate = data.run(&sizes(data, theta, spread, None))?.commonest_target;
+        let tied = data.run(&sizes(data, theta, spread, Some(candidate)))?.weight_set_aside;
         let majority_target = (tied >= 0.5 * data.shape.weight).then_some(candidate);
         let delta = estimate(data, theta, spread, majority_target)?;
         Ok((Self { majority_target, ..Self::starting_at(delta) }, delta))
@@ -56,19 +54,13 @@ impl HuberScale {
     }
 }
 
-fn estimate(data: &Dataset, theta: &Theta, mut median: f64, set_aside: Option<f64>) -> Result<f64> {
-    for _ in 0..MOST_HISTOGRAMS {
-        let is_exact;
-        (median, is_exact) = histogram(data, theta, median, set_aside)?.median();
-        if is_exact {
-            break;
-        }
-    }
+fn estimate(data: &Dataset, theta: &Theta, guess: f64, set_aside: Option<f64>) -> Result<f64> {
+    let median = sizes(data, theta, guess, set_aside).median(|pass| data.run(pass))?;
     let signal: f64 = theta.coef(0).iter().zip(&data.variance).map(|(w, variance)| w * w * variance).sum();
     let delta = (DELTA_PER_MEDIAN * median).max(LEAST_PER_SIGNAL * signal.sqrt());
     Ok(if delta > 0.0 { delta } else { 1.0 })
 }
 
-fn histogram(data: &Dataset, theta: &Theta, guess: f64, set_aside: Option<f64>) -> Result<Histogram> {
-    data.run(&ResidualSizes { trial: Trial::new(Loss::SQUARED, data.origin.clone(), theta.clone()), guess, set_aside })
+fn sizes(data: &Dataset, theta: &Theta, guess: f64, set_aside: Option<f64>) -> ResidualSizes {
+    ResidualSizes { trial: Trial::new(Loss::SQUARED, data.origin.clone(), theta.clone()), guess, set_aside }
 }

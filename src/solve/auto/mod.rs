@@ -27,7 +27,7 @@ use crate::pass::Detail;
 use crate::problem::loss::{CurvatureKind, Link, Loss};
 use crate::settings::{Method, Settings};
 use huber_scale::HuberScale;
-use start::confined;
+pub(super) use start::confined;
 use stepper::{Stepper, without_common_shift};
 
 /// Epochs with neither a lower objective nor a lower gap, after which only rounding is left to fight.
