@@ -45,12 +45,11 @@ def with_means(model: Any, X: Any) -> Means:
     return lambda: model.predict(X)
 
 
-def by_rustystats(loss: str, X: Any, y: Array) -> Callable[[float], Means]:
+def by_rustystats(loss: str, X: Array, y: Array) -> Callable[[float], Means]:
     import rustystats
 
-    table = pl.DataFrame(X if isinstance(X, np.ndarray) else {name: X[name].to_numpy().tolist() for name in X})
-    terms = {name: {"type": "linear" if kind.is_numeric() else "categorical"} for name, kind in table.schema.items()}
-    table = table.with_columns(pl.col(pl.String).cast(pl.Categorical), y=y)
+    table = pl.DataFrame(X)
+    terms, table = {name: {"type": "linear"} for name in table.columns}, table.with_columns(y=y)
 
     def solve(tol: float) -> Means:
         model = rustystats.glm_dict("y", terms, table, family=loss, link="log", var_power=POWERS[loss])
@@ -75,7 +74,7 @@ def compare(title: str, loss: str, X: Any, margins: Array) -> None:
         return with_means(model.fit(X, y), X)
 
     solvers: dict[str, Callable[[float], Means]] = {"glum": by_glum}
-    # It builds every level's column, which takes gigabytes.
+    # On the table it is several times slower than glum, and is left out.
     if importlib.util.find_spec("rustystats") and isinstance(X, np.ndarray):
         solvers["rustystats"] = by_rustystats(loss, X, y)
     peers = {name: loosest(solver, gap) for name, solver in solvers.items()}

@@ -73,6 +73,21 @@ def softmax() -> None:
     compare("Softmax, 10 classes", GDClassifier(), X, y, log_loss(X, y, X.std(axis=0)), solvers)
 
 
+def white_softmax() -> None:
+    """Columns that need no matrix, beside scikit-learn's default solver."""
+    for rows, columns, classes in [(250, 2_500, 5), (5_000, 25, 300), (20_000, 700, 12)]:
+        rng = np.random.default_rng(0)
+        X = rng.standard_normal((rows, columns))
+        signals = X @ rng.standard_normal((columns, classes)) / columns**0.5
+        y = np.unique(np.argmax(2 * signals + rng.gumbel(size=signals.shape), axis=1), return_inverse=True)[1]
+        ours, title = GDClassifier(l2=1 / rows), f"Softmax on independent columns, {classes} classes"
+        compare(title, ours, X, y, log_loss(X, y, 1.0), {"`LogisticRegression`": by_lbfgs(X, y)})
+
+
+def by_lbfgs(X: Array, y: Array) -> Callable[[float], Solution]:
+    return lambda tol: solution(LogisticRegression(tol=tol, max_iter=10_000).fit(X, y))
+
+
 def sparse_logistic() -> None:
     X, signal = zipf(400_000, 100_000)
     y = (2 * signal + np.random.default_rng(0).logistic(size=len(signal)) > 0).astype(int)
@@ -124,5 +139,5 @@ def robust() -> None:
 
 
 def run() -> None:
-    for work in [logistic, softmax, sparse_logistic, lasso, robust]:
+    for work in [logistic, softmax, white_softmax, sparse_logistic, lasso, robust]:
         work()
