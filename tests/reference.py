@@ -21,7 +21,7 @@ def huber(y, h, delta):
 
 def tweedie(y, h, power):
     """Half the deviance of the mean e^h. A power of 1 is Poisson's, and 2 is Gamma's."""
-    mean = np.exp(h[:, 0])
+    mean = np.exp(h[:, 0]).clip(1e-300)
     if power == 1:
         value = xlogy(y, y) - y * h[:, 0] - y + mean
     elif power == 2:
