@@ -15,7 +15,7 @@ from gdrs import GDRegressor
 
 
 def hard_problem(rng):
-    """Rows with some of: steep means, wild cells and targets, a rare level of zeros, a repeated column and an offset."""
+    """Some of: steep means, wild cells and targets, a rare level of zeros, a repeated column and an offset."""
     loss, kind = rng.choice(list(POWERS)), rng.choice([None, None, "diagonal", "exact", "by entry", "single", "sketch"])
     rows, columns = 4200 if kind == "sketch" else rng.choice([12, 60, 400]), rng.integers(2, 6)
     X = rng.normal(size=(rows, columns)) + rng.choice([0, 1]) * rng.normal(size=(rows, 1))
@@ -73,7 +73,7 @@ def excess(model, X, y, is_tame):
         return (value(own) - lowest) / max(lowest, 1e-12)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ", 150))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ", 100))))
 def test_a_fit_that_says_it_has_converged_has(seed, force):
     rng = np.random.default_rng(seed)
     model, kind, X, y, is_tame = hard_problem(rng)

@@ -76,6 +76,7 @@ impl Hessian {
         let (pace, is_exact) =
             (std::mem::replace(&mut own.last_gain, gain) / gain, loss.curvature == CurvatureKind::Exact);
         own.is_kept = own.moved < SETTLED * loss.scale.unwrap_or(1.0)
+            && own.drift.is_none_or(|drift| drift <= MOST_DRIFT)
             && cost::matrix_still_serves(own.age, self.plan.price, pace, is_exact);
         (own.is_kept && is_exact).then(|| own.theta.clone())
     }

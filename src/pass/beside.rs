@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::strips::Cached;
 use super::{Additive, Curvature, Detail, Evaluate, Pass, Quadratic, Shard, Sharding, Sums};
 use crate::base::error::Result;
 use crate::base::simd::{self, dispatch};
@@ -28,15 +29,28 @@ impl Pass for WithMoments {
     }
 
     fn sum(&self, shard: &Shard) -> Result<Self::Sums> {
-        let (block, mut weights) = (shard.block, vec![]);
+        let (block, mut weights, mut weighted) = (shard.block, vec![], vec![]);
         let mut moments = Quadratic::zeros(Curvature::new(Detail::Diagonal).fidelity(), block.x.columns(), 0);
-        let sums = self.0.sum_beside(shard, &mut |rows, tile| {
+        let sums = self.0.sum_beside(shard, &mut |rows, cached| {
             block.read_weights(&Pick::Run(rows), 1.0, &mut weights);
             dispatch!(cpu => {
                 moments.mass += simd::sum_on(cpu, &weights);
-                tile.add_moments(cpu, &weights, &mut moments.first, &mut moments.second);
+                match cached {
+                    Cached::Tile(tile) => tile.add_moments(cpu, &weights, &mut moments.first, &mut moments.second),
+                    Cached::Strips(strips) => {
+                        strips.count(&weights, &mut moments.first);
+                        for (j, strip) in strips.numbers() {
+                            weighted.clear();
+                            weighted.extend(strip.iter().zip(&weights).map(|(value, weight)| value * weight));
+                            moments.first[j] += simd::sum_on(cpu, &weighted);
+                            moments.second[j] += simd::dot_on(cpu, &weighted, strip);
+                        }
+                    }
+                }
             });
         })?;
+        // A level is its own square.
+        block.x.categories().into_iter().flatten().for_each(|j| moments.second[j] = moments.first[j]);
         Ok((sums, moments))
     }
 }
@@ -65,10 +79,10 @@ impl Pass for WithDrift {
     fn sum(&self, shard: &Shard) -> Result<Self::Sums> {
         // Sizes are in the order of their bits, whose maximum the compiler may take in any order.
         let (Self(pass, step), mut moves, mut furthest) = (self, vec![], 0);
-        let sums = pass.sum_beside(shard, &mut |rows, tile| {
+        let sums = pass.sum_beside(shard, &mut |rows, cached| {
             moves.resize(rows.len(), 0.0);
             dispatch!(cpu => {
-                tile.margins(cpu, step.padded(0), step.intercept(0), &mut moves);
+                cached.margins(cpu, step, 0, &mut moves);
                 if let Some(weights) = shard.block.weights {
                     let rows = moves.iter_mut().zip(&weights[rows]);
                     rows.for_each(|(moved, &weight)| *moved = if weight > 0.0 { *moved } else { 0.0 });

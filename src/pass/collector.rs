@@ -2,7 +2,8 @@
 
 use super::crosstab::Tabulator;
 use super::curvature::{BUCKETS, Curvature, Detail};
-use super::{Linearised, Quadratic, Shard};
+use super::strips::Strips;
+use super::{Layout, Linearised, Quadratic, Shard};
 use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::random::hash;
@@ -22,6 +23,8 @@ pub(super) struct Collector<'a> {
     places: Vec<u32>,
     roots: Vec<f64>,
     hand: usize,
+    /// For a table that comes in tiles, with how many of its numbers lead each row.
+    strips: Option<(Strips, usize)>,
 }
 
 /// One matrix in the making. Scaled rows wait in `panel` until there are enough for a fast matrix product.
@@ -73,7 +76,30 @@ impl<'a> Collector<'a> {
         };
         let parts = (0..request.matrices(outputs)).map(new_part).collect();
         let (gram, selection, nonzeros) = (Gram::new(request.precision), Packed::default(), Packed::default());
-        Self { request, shard, detail, parts, gram, selection, nonzeros, places, roots: vec![], hand: shard.index }
+        let table = request.tabulates.then(|| Layout::of(shard.block.x).zip(shard.block.x.coded())).flatten();
+        let strips = table.map(|(layout, coded)| (Strips::new(&layout), coded.numbers.len()));
+        Self {
+            strips,
+            request,
+            shard,
+            detail,
+            parts,
+            gram,
+            selection,
+            nonzeros,
+            places,
+            roots: vec![],
+            hand: shard.index,
+        }
+    }
+
+    /// For a request that `tabulates`.
+    pub(super) fn add_strips(&mut self, strips: &Strips, rows_seen: &mut Linearised) -> Result<()> {
+        if self.request.pooled {
+            rows_seen.pool_curvatures();
+        }
+        let mut tabulators = self.parts.iter_mut().filter_map(|part| part.tabulator.as_mut()).enumerate();
+        tabulators.try_for_each(|(k, own)| own.add(strips, rows_seen.curvatures(k), &rows_seen.targets, &mut self.gram))
     }
 
     pub fn add(&mut self, first_row: usize, tile: Tile, rows_seen: &mut Linearised) -> Result<()> {
@@ -84,6 +110,12 @@ impl<'a> Collector<'a> {
                 part.panel.fill(0.0);
                 self.shard.team.checkpoint()?;
             }
+        }
+        if let (Tile::Sparse(rows), Some((mut strips, leading))) = (tile, self.strips.take()) {
+            strips.copy(rows, leading);
+            self.add_strips(&strips, rows_seen)?;
+            self.strips = Some((strips, leading));
+            return Ok(());
         }
         if self.request.pooled {
             rows_seen.pool_curvatures();
@@ -101,10 +133,6 @@ impl<'a> Collector<'a> {
         };
         let tile = if self.request.mostly_zeros { self.nonzeros.as_sparse(tile) } else { tile };
         for (k, part) in self.parts.iter_mut().enumerate() {
-            if let (Some(tabulator), Tile::Sparse(rows)) = (&mut part.tabulator, tile) {
-                tabulator.add(rows, rows_seen.curvatures(k), &rows_seen.targets, &mut self.gram)?;
-                continue;
-            }
             if self.detail == Detail::Exact && (part.waiting + tile.rows()) * part.width() > part.panel.len() {
                 part.flush(&mut self.gram)?;
                 if part.columns > 100 {

@@ -8,10 +8,11 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Additive;
+use super::strips::Strips;
 use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::simd::{self, Buffer, dispatch};
-use crate::data::{Matrix, SparseTile};
+use crate::data::{Matrix, runs};
 use crate::linalg::gram::{Gram, SLAB_ROWS, Triangle};
 
 /// A cross-tabulation of up to this many cells stays in cache, and is held whole.
@@ -164,17 +165,17 @@ impl Crosstabs {
 /// Gathers one shard's [`Crosstabs`].
 pub(super) struct Tabulator {
     sums: Crosstabs,
-    /// A tile's row has this many numbers, then a level of each category, then the other numbers.
-    leading: usize,
     /// Rows of numbers that wait for a matrix product, each times the root of its `h`.
     panel: Buffer,
     waiting: usize,
+    /// The latest of those rows, each times its `h`.
     weighted: Vec<f64>,
+    roots: Vec<f64>,
 }
 
 impl Tabulator {
     pub fn new(x: &Matrix) -> Self {
-        let (layout, coded) = Layout::of(x).zip(x.coded()).expect("every block is a table of one layout");
+        let layout = Layout::of(x).expect("every block is a table of one layout");
         let listed = || Pairs::Listed { entries: vec![], tidied: 0 };
         let pairs =
             layout.pairs().map(|pair| layout.cells(pair).map_or_else(listed, |cells| Pairs::Whole(vec![0.0; cells])));
@@ -182,52 +183,55 @@ impl Tabulator {
         let sums =
             Crosstabs { layout, numbers: Triangle::zeros(side), by_level: vec![0.0; x.columns() * width], pairs };
         let panel = simd::zeros(SLAB_ROWS * simd::padded(side));
-        Self { sums, leading: coded.numbers.len(), panel, waiting: 0, weighted: vec![0.0; width] }
+        Self { sums, panel, waiting: 0, weighted: vec![0.0; SLAB_ROWS * width], roots: vec![] }
     }
 
-    pub fn add(&mut self, tile: SparseTile, curvatures: &[f64], targets: &[f64], gram: &mut Gram) -> Result<()> {
-        for start in (0..tile.rows()).step_by(SLAB_ROWS) {
-            let rows = start..tile.rows().min(start + SLAB_ROWS);
+    pub fn add(&mut self, strips: &Strips, curvatures: &[f64], targets: &[f64], gram: &mut Gram) -> Result<()> {
+        for rows in runs(0..curvatures.len(), SLAB_ROWS) {
             if self.waiting + rows.len() > SLAB_ROWS {
                 self.flush(gram)?;
             }
-            dispatch!(_ => for i in rows {
-                self.add_numbers(tile, i, curvatures[i], targets[i]);
-            });
+            dispatch!(_ => self.add_numbers(strips, rows, curvatures, targets));
         }
-        self.add_pairs(tile, curvatures);
+        self.add_pairs(strips, curvatures);
         Ok(())
     }
 
     #[inline(always)]
-    fn add_numbers(&mut self, tile: SparseTile, i: usize, curvature: f64, target: f64) {
-        let (row, Layout { numbers, categories }) = (tile.row(i), &self.sums.layout);
-        let (levels, width, root) =
-            (self.leading..self.leading + categories.len(), self.weighted.len(), curvature.sqrt());
-        let rooted = &mut self.panel[self.waiting * simd::padded(numbers.len() + 2)..][..width];
-        let (leading, trailing) = rooted.split_at_mut(self.leading);
-        leading.iter_mut().zip(row.values).for_each(|(out, value)| *out = root * value);
-        trailing.iter_mut().zip(&row.values[levels.end..]).for_each(|(out, value)| *out = root * value);
-        (rooted[numbers.len()], rooted[numbers.len() + 1]) = (root, root * target);
-        self.weighted.iter_mut().zip(&*rooted).for_each(|(out, value)| *out = root * value);
-        // The cross-tabulations add `h` itself, and must agree with this to the bit.
-        self.weighted[numbers.len()] = curvature;
-        let (by_level, weighted) = (self.sums.by_level.as_chunks_mut::<4>().0, self.weighted.as_chunks::<4>().0);
-        for &j in &row.indices[levels] {
-            for (sums, values) in by_level[j as usize * weighted.len()..][..weighted.len()].iter_mut().zip(weighted) {
-                *sums = std::array::from_fn(|lane| sums[lane] + values[lane]);
+    fn add_numbers(&mut self, strips: &Strips, rows: Range<usize>, curvatures: &[f64], targets: &[f64]) {
+        let (count, width) = (self.sums.layout.numbers.len(), self.sums.layout.width());
+        let (curvatures, stride) = (&curvatures[rows.clone()], simd::padded(count + 2));
+        self.roots.clear();
+        self.roots.extend(curvatures.iter().map(|curvature| curvature.sqrt()));
+        let (panel, weighted) = (&mut self.panel[self.waiting * stride..], &mut self.weighted[..rows.len() * width]);
+        let numbers = strips.numbers().map(|(_, strip)| &strip[rows.clone()]);
+        for (a, strip) in numbers.chain([&[1.0; SLAB_ROWS][..], &targets[rows.clone()]]).enumerate() {
+            let outs = panel.chunks_exact_mut(stride).zip(weighted.chunks_exact_mut(width));
+            for ((rooted, weighted), ((value, root), curvature)) in
+                outs.zip(strip.iter().zip(&self.roots).zip(curvatures))
+            {
+                (rooted[a], weighted[a]) = (root * value, curvature * value);
             }
         }
-        self.waiting += 1;
+        let by_level = self.sums.by_level.as_chunks_mut::<4>().0;
+        for (levels, values) in
+            strips.levels().skip(rows.start).zip(weighted.as_chunks::<4>().0.chunks_exact(width / 4))
+        {
+            for (part, values) in values.iter().enumerate() {
+                for &j in levels {
+                    let sums = &mut by_level[j as usize * (width / 4) + part];
+                    *sums = std::array::from_fn(|lane| sums[lane] + values[lane]);
+                }
+            }
+        }
+        self.waiting += rows.len();
     }
 
-    fn add_pairs(&mut self, tile: SparseTile, curvatures: &[f64]) {
-        let (layout, stride) = (&self.sums.layout, tile.indices().len() / tile.rows());
+    fn add_pairs(&mut self, strips: &Strips, curvatures: &[f64]) {
+        let layout = &self.sums.layout;
         for ((a, b), pairs) in layout.pairs().zip(&mut self.sums.pairs) {
             let (first, second) = (&layout.categories[a], &layout.categories[b]);
-            let rows = tile.indices().chunks_exact(stride).zip(curvatures);
-            let (a, b) = (self.leading + a, self.leading + b);
-            let rows = rows.map(move |(row, &curvature)| (row[a], row[b], curvature));
+            let rows = strips.levels().zip(curvatures).map(move |(row, &curvature)| (row[a], row[b], curvature));
             match pairs {
                 Pairs::Whole(cells) => {
                     let (width, corner) = (second.len(), first.start * second.len() + second.start);

@@ -100,7 +100,11 @@ impl Curvature {
                 let layout = Layout::of(x).expect("every block is a table");
                 let per_row = cost::tabulating(layout.numbers.len(), layout.categories.len());
                 let sums_len = matrices * layout.sums_len(0) + if self.detail == Detail::Exact { squares } else { 0 };
-                Sharding::contiguous(x, work + (matrices * rows) as f64 * per_row, 4 * theta.values().len() + sums_len)
+                Sharding::contiguous(
+                    x,
+                    work + (matrices * rows) as f64 * per_row,
+                    4 * theta.values().len() + 2 * sums_len,
+                )
             }
             Detail::Diagonal | Detail::Levels => Sharding::contiguous(x, 2.0 * work, 3 * theta.values().len()),
             // Joining the shards' rows would take as long as copying them.

@@ -6,17 +6,21 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::collector::Collector;
-use super::{Additive, Curvature, Pass, Quadratic, Shard, Sharding, Sizes, TILE_VALUES};
+use super::strips::{Cached, Strips};
+use super::{Additive, Curvature, Layout, Pass, Quadratic, Shard, Sharding, Sizes, TILE_VALUES};
 use crate::base::error::{Error, Result};
 use crate::base::simd::{self, Cpu, dispatch};
 use crate::base::theta::Theta;
 use crate::cost;
-use crate::data::{Block, Centre, Matrix, Pick, Reading, Tile, Values};
+use crate::data::{Block, Centre, Matrix, Pick, Reading, Tile, Values, runs};
 use crate::linalg::{MatMut, MatRef};
 use crate::problem::loss::{Loss, Terms};
 
 /// Enough rows to repay setting up a matrix product, and few enough to stay in the L2 cache.
 const PRODUCT_ROWS: usize = 32;
+/// A dozen strips of so many rows stay in the L1 cache.
+const STRIP_ROWS: usize = 128;
+const STRIPS_PER_CHECKPOINT: usize = 32;
 
 /// A typical row and target. Solvers work with `x - centre` and `y - target`, which only moves the intercept.
 #[derive(Clone, Serialize, Deserialize)]
@@ -76,10 +80,11 @@ pub struct Linearised {
     scratch: Vec<f64>,
 }
 
-/// Whether the outputs share one matrix product, where each would otherwise read the tile for itself.
+/// The tile, if the outputs are to share one matrix product on it, where each would otherwise read it for itself.
 #[inline(always)]
-fn takes_product(theta: &Theta, tile: Tile) -> bool {
-    matches!(tile, Tile::Dense(_)) && cost::outputs_share_a_product(theta.outputs(), tile.rows())
+fn for_product<'t>(theta: &Theta, cached: Cached<'t>) -> Option<Tile<'t>> {
+    let Cached::Tile(tile @ Tile::Dense(_)) = cached else { return None };
+    cost::outputs_share_a_product(theta.outputs(), tile.rows()).then_some(tile)
 }
 
 impl Linearised {
@@ -95,19 +100,19 @@ impl Linearised {
 
     /// Returns the weighted sum of the loss.
     pub fn compute(&mut self, trial: &Trial, block: &Block, pick: &Pick, tile: Tile) -> Result<f64> {
-        dispatch!(cpu => self.compute_on(cpu, trial, block, pick, tile))
+        dispatch!(cpu => self.compute_on(cpu, trial, block, pick, Cached::Tile(tile)))
     }
 
     #[inline(always)]
-    fn compute_on<C: Cpu>(&mut self, cpu: C, trial: &Trial, block: &Block, pick: &Pick, tile: Tile) -> Result<f64> {
-        let (rows, theta) = (tile.rows(), &trial.theta);
+    fn compute_on<C: Cpu>(&mut self, cpu: C, trial: &Trial, block: &Block, pick: &Pick, cached: Cached) -> Result<f64> {
+        let (rows, theta) = (pick.count(), &trial.theta);
         self.read_targets(&trial.origin, block, pick);
         self.margins.resize(theta.outputs() * rows, 0.0);
-        if takes_product(theta, tile) {
+        if let Some(tile) = for_product(theta, cached) {
             self.multiply_margins(theta, tile);
         } else {
             for (k, margins) in self.margins.chunks_exact_mut(rows).enumerate() {
-                tile.margins(cpu, theta.padded(k), theta.intercept(k), margins);
+                cached.margins(cpu, theta, k, margins);
             }
         }
         // A NaN or an infinity reaches the margin even through a coefficient of zero, so finding it costs no pass.
@@ -116,7 +121,7 @@ impl Linearised {
             (0..rows).try_for_each(|i| block.check_finite(pick.row(i)..pick.row(i) + 1))?;
         }
         trial.loss.at_rows(&self.targets, &self.margins, &mut self.terms);
-        trial.steps.iter().for_each(|step| self.straighten(trial.loss, step, tile));
+        trial.steps.iter().for_each(|step| self.straighten(trial.loss, step, cached));
         if block.weights.is_some() {
             block.read_weights(pick, 1.0, &mut self.weights);
             weigh(&mut self.terms, &self.weights);
@@ -134,14 +139,14 @@ impl Linearised {
     }
 
     #[inline(always)]
-    fn add_gradient<C: Cpu>(&mut self, cpu: C, tile: Tile, gradient: &mut Theta) {
-        let by_output = self.terms.slopes.chunks_exact(tile.rows()).enumerate();
-        if !takes_product(gradient, tile) {
+    fn add_gradient<C: Cpu>(&mut self, cpu: C, cached: Cached, gradient: &mut Theta) {
+        let by_output = self.terms.slopes.chunks_exact(self.targets.len()).enumerate();
+        let Some(tile) = for_product(gradient, cached) else {
             for (k, slopes) in by_output {
-                tile.add_gradient(cpu, slopes, gradient, k);
+                cached.add_gradient(cpu, slopes, gradient, k);
             }
             return;
-        }
+        };
         for (k, slopes) in by_output {
             *gradient.intercept_mut(k) += simd::sum_on(cpu, slopes);
         }
@@ -152,13 +157,13 @@ impl Linearised {
     }
 
     #[inline(never)]
-    fn straighten(&mut self, loss: Loss, step: &Theta, tile: Tile) {
+    fn straighten(&mut self, loss: Loss, step: &Theta, cached: Cached) {
         self.moves.resize(self.margins.len(), 0.0);
-        dispatch!(cpu => for (k, moves) in self.moves.chunks_exact_mut(tile.rows()).enumerate() {
-            tile.margins(cpu, step.padded(k), step.intercept(k), moves);
+        dispatch!(cpu => for (k, moves) in self.moves.chunks_exact_mut(self.targets.len()).enumerate() {
+            cached.margins(cpu, step, k, moves);
         });
         self.misled.clear();
-        self.misled.resize(tile.rows(), false);
+        self.misled.resize(self.targets.len(), false);
         loss.straighten(&self.targets, &mut self.margins, &self.moves, &mut self.terms, &mut self.misled);
     }
 
@@ -238,7 +243,7 @@ impl Pass for Evaluate {
 
 impl Evaluate {
     /// Also shows each tile to `beside`.
-    pub(super) fn sum_beside(&self, shard: &Shard, beside: &mut dyn FnMut(Range<usize>, Tile)) -> Result<Sums> {
+    pub(super) fn sum_beside(&self, shard: &Shard, beside: &mut dyn FnMut(Range<usize>, Cached)) -> Result<Sums> {
         let (block, theta, centre) = (shard.block, &self.trial.theta, &self.trial.origin.centre);
         let sizes = Sizes::new(if self.count_nonzeros { theta.columns() } else { 0 });
         let mut sums = Sums { loss: 0.0, gradient: theta.zeros_like(), quadratics: vec![], sizes };
@@ -247,27 +252,49 @@ impl Evaluate {
             self.curvature.as_ref().map(|request| Collector::new(request, shard, theta.outputs(), with_targets));
         let reading = if collector.is_some() { Reading::distinct(centre) } else { Reading::linear(centre) };
         let mut rows_seen = Linearised::default();
-        let is_product = !block.x.is_sparse() && cost::outputs_share_a_product(theta.outputs(), PRODUCT_ROWS);
-        let tile_rows = if is_product { PRODUCT_ROWS } else { block.x.rows_holding(TILE_VALUES) };
-        shard.for_each_tile(reading, tile_rows, |rows, tile| {
+        let mut visit = |rows: Range<usize>, cached: Cached| {
             let pick = Pick::Run(rows.clone());
             dispatch!(cpu => {
                 if with_targets {
                     rows_seen.read_targets(&self.trial.origin, block, &pick);
                     block.read_weights(&pick, 1.0, &mut rows_seen.terms.curvatures);
                 } else {
-                    sums.loss += rows_seen.compute_on(cpu, &self.trial, block, &pick, tile)?;
-                    rows_seen.add_gradient(cpu, tile, &mut sums.gradient);
+                    sums.loss += rows_seen.compute_on(cpu, &self.trial, block, &pick, cached)?;
+                    rows_seen.add_gradient(cpu, cached, &mut sums.gradient);
                 }
                 Ok::<_, Error>(())
             })?;
             if self.count_nonzeros {
                 block.read_weights(&pick, 1.0, &mut rows_seen.weights);
-                sums.sizes.add_rows(tile, centre, &rows_seen.weights);
+                match cached {
+                    Cached::Tile(tile) => sums.sizes.add_rows(tile, centre, &rows_seen.weights),
+                    Cached::Strips(strips) => sums.sizes.add_strips(strips, centre, &rows_seen.weights),
+                }
             }
-            beside(rows.clone(), tile);
-            collector.as_mut().map_or(Ok(()), |collector| collector.add(rows.start, tile, &mut rows_seen))
-        })?;
+            beside(rows.clone(), cached);
+            match (&mut collector, cached) {
+                (None, _) => Ok(()),
+                (Some(collector), Cached::Tile(tile)) => collector.add(rows.start, tile, &mut rows_seen),
+                (Some(collector), Cached::Strips(strips)) => collector.add_strips(strips, &mut rows_seen),
+            }
+        };
+        let suits_strips = self.curvature.as_ref().is_none_or(|request| request.tabulates);
+        if let Some((layout, table)) = Layout::of(block.x).zip(block.x.coded()).filter(|_| suits_strips) {
+            debug_assert!(layout.levels().all(|j| centre.at(j) == 0.0));
+            let mut strips = Strips::new(&layout);
+            for (count, rows) in shard.runs().flat_map(|run| runs(run, STRIP_ROWS)).enumerate() {
+                strips.read(table, rows.clone(), centre);
+                visit(rows, Cached::Strips(&strips))?;
+                if (count + 1).is_multiple_of(STRIPS_PER_CHECKPOINT) {
+                    shard.team.checkpoint()?;
+                }
+            }
+            sums.sizes.note_levels(&layout);
+        } else {
+            let is_product = !block.x.is_sparse() && cost::outputs_share_a_product(theta.outputs(), PRODUCT_ROWS);
+            let tile_rows = if is_product { PRODUCT_ROWS } else { block.x.rows_holding(TILE_VALUES) };
+            shard.for_each_tile(reading, tile_rows, |rows, tile| visit(rows, Cached::Tile(tile)))?;
+        }
         sums.quadratics = collector.map_or(Ok(vec![]), Collector::finish)?;
         if with_targets {
             let (matrix, last) = (&sums.quadratics[0].matrix, theta.columns() + 1);

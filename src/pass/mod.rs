@@ -25,6 +25,7 @@ mod shape;
 mod sizes;
 mod source;
 mod spreads;
+mod strips;
 mod targets;
 mod trimmed;
 

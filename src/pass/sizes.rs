@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Additive;
+use super::strips::Strips;
+use super::{Additive, Layout};
 use crate::base::simd::{self, LANES, SimdBase, dispatch};
 use crate::data::{Centre, Tile};
 use crate::problem::scale::log2_size;
@@ -41,6 +42,34 @@ impl Sizes {
     pub(super) fn new(columns: usize) -> Self {
         let filled = |value| vec![value; simd::padded(columns)];
         Self { weight: filled(0.0), logarithms: filled(0.0), least: filled(f64::MAX), greatest: filled(f64::MIN) }
+    }
+
+    pub(super) fn add_strips(&mut self, strips: &Strips, centre: &Centre, weights: &[f64]) {
+        strips.count(weights, &mut self.weight);
+        dispatch!(_ => for (j, strip) in strips.numbers() {
+            let [mut a, mut b, mut c, mut d] = [0.0, 0.0, f64::MAX, f64::MIN].map(|start| [start; LANES]);
+            let ((lines, rest), (weights, last_weights)) = (strip.as_chunks::<LANES>(), weights.as_chunks::<LANES>());
+            let centre = centre.at(j);
+            for (values, weights) in lines.iter().zip(weights) {
+                for i in 0..LANES {
+                    take([&mut a[i], &mut b[i], &mut c[i], &mut d[i]], values[i] + centre, weights[i]);
+                }
+            }
+            for (value, &weight) in rest.iter().zip(last_weights) {
+                take([&mut a[0], &mut b[0], &mut c[0], &mut d[0]], value + centre, weight);
+            }
+            self.weight[j] += a.iter().sum::<f64>();
+            self.logarithms[j] += b.iter().sum::<f64>();
+            self.least[j] = c.into_iter().fold(self.least[j], f64::min);
+            self.greatest[j] = d.into_iter().fold(self.greatest[j], f64::max);
+        });
+    }
+
+    /// Completes what [`Self::add_strips`] has counted.
+    pub(super) fn note_levels(&mut self, layout: &Layout) {
+        for j in layout.levels().filter(|&j| self.weight.get(j).is_some_and(|&weight| weight > 0.0)) {
+            (self.least[j], self.greatest[j]) = (1.0, 1.0);
+        }
     }
 
     pub(super) fn add_rows(&mut self, tile: Tile, centre: &Centre, weights: &[f64]) {
