@@ -31,6 +31,10 @@ class ConvergenceWarning(UserWarning):
     """A fit stopped before its gap to the optimum was within `tol`."""
 
 
+class SeparationWarning(UserWarning):
+    """Some columns separate the classes, so that with no penalty their coefficients have no optimum."""
+
+
 class DataConversionWarning(UserWarning):
     """An input had another shape than expected, with one plain meaning."""
 
