@@ -23,6 +23,7 @@
 //! | [`solve`] | The driver, the textbook rules and the steppers of `"auto"` |
 //! | [`online`] | The learner behind `partial_fit` |
 //! | [`tuning`] | Chooses a penalty by cross-validation |
+//! | [`inference`] | Standard errors, prediction intervals and separation |
 //! | [`model`] | Coefficients, learner and report together: predicting, and the state to save |
 //! | [`read`] | Text files as columns, for the command |
 //! | `python` | The binding, behind the Cargo feature of that name |
@@ -33,6 +34,7 @@ pub mod data;
 pub mod dataset;
 pub mod gap;
 pub mod hessian;
+pub mod inference;
 pub mod linalg;
 pub mod model;
 pub mod objective;

@@ -7,7 +7,7 @@ import contextlib
 import copy
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from gdrs._dask_graphs import is_frame
 from gdrs._dask_graphs import is_lazy as is_lazy
 from gdrs._matching import Options
 from gdrs._params import Checked
-from gdrs._rows import Floats, Matrix
+from gdrs._rows import Array, Floats, Matrix
 from gdrs._sources import Block, Encoding, Outcome, Summary, later_rows
 
 # How many partitions' sums one task adds.
@@ -42,7 +42,17 @@ def _target_count(y: Any) -> int:
 
 
 class OnWorkers:
-    def __init__(self, X: Any, y: Any, sample_weight: Any, checked: Checked, options: Options) -> None:
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        checked: Checked,
+        options: Options,
+        encoder: Any = None,
+        groups: Any = None,
+    ) -> None:
+        """For a model that has learned these rows, an `encoder` reads each partition."""
         import dask
 
         if checked.method != "batch":
@@ -57,10 +67,17 @@ class OnWorkers:
         self.schema = _schema.of_matrix(X) if is_frame(X) else None
         self.targets = _target_count(y)
         self.known_summaries: list[Summary] | None = None
-        self.xs, self.ys, self.weights, self.first_rows = _partitions.cut_alike(X, y, sample_weight)
+        self.xs, self.ys, self.weights, self.groups, self.first_rows = _partitions.cut_alike(
+            X, y, sample_weight, groups
+        )
         if any(is_frame(values) or _rows.is_pandas(values) for values in (X, y, sample_weight)):
-            self._check_labels(_rows.column_labels(X))
-        if _sparse.is_sparse(X._meta):
+            self._check_labels(_rows.column_labels(X), self.weights)
+        if is_frame(groups) or _rows.is_pandas(groups):
+            with _indexes.about_groups():
+                self._check_labels(None, self.groups)
+        if encoder is not None:
+            self._encode_by(encoder)
+        elif _sparse.is_sparse(X._meta):
             _schema.check_sparse(options)
         elif _schema.as_it_stands(_no_rows(X), options) is None:
             self._encode_tables(_schema.first_table(_no_rows(X), options).origin, options._replace(threads=1))
@@ -73,15 +90,17 @@ class OnWorkers:
         encoder = _schema.Surveyor(origin, options, (each.value for each in findings)).finish()
         assert encoder.schema is not None
         self.schema, self.columns = encoder.schema, encoder.schema.width
+        self._encode_by(encoder)
+
+    def _encode_by(self, encoder: Any) -> None:
+        delayed = self.dask.delayed
         shared = itertools.repeat(delayed(_Opaque(encoder), traverse=False))
         self.xs = list(self.dask.persist(*map(delayed(_encode_table), shared, self.xs, self.first_rows)))
 
-    def _check_labels(self, columns: list[Any] | None) -> None:
+    def _check_labels(self, columns: list[Any] | None, weights: list[Any]) -> None:
         declared = itertools.repeat(self.dask.delayed(_Opaque(columns), traverse=False))
         drift = _indexes.Drift()
-        for part in self.dask.compute(
-            *map(self.dask.delayed(_check_partition), declared, self.xs, self.ys, self.weights)
-        ):
+        for part in self.dask.compute(*map(self.dask.delayed(_check_partition), declared, self.xs, self.ys, weights)):
             drift.add(part)
         drift.check()
 
@@ -92,6 +111,10 @@ class OnWorkers:
         return self.known_summaries
 
     def fit(self, encoding: Encoding, *job: Any) -> Outcome:
+        return _core.fit_on_workers(self.asker(encoding), *job)
+
+    def asker(self, encoding: Encoding, codes: list[Any] | None = None) -> Callable[[bytes], bytes]:
+        """A function that runs a pass on the workers. `codes` has the numbers of each partition's groups."""
         delayed = self.dask.delayed
         later = later_rows(self.known_summaries) if self.known_summaries else [0] * len(self.xs)
         shared = delayed(_Opaque(encoding), traverse=False)
@@ -101,14 +124,15 @@ class OnWorkers:
 
         def ask_workers(request: bytes) -> bytes:
             message = delayed(_Opaque(request), traverse=False)
-            answers = list(map(delayed(_answer), itertools.repeat(message), self.xs, encoded, self.first_rows))
+            parts = self.xs, encoded, codes or itertools.repeat(None), self.first_rows
+            answers = list(map(delayed(_answer), itertools.repeat(message), *parts))
             while len(answers) > 1:
                 groups = (answers[start : start + _FAN_IN] for start in range(0, len(answers), _FAN_IN))
                 answers = [delayed(_add)(request[0], *group) for group in groups]
             total: bytes = answers[0].compute(optimize_graph=False)
             return total
 
-        return _core.fit_on_workers(ask_workers, *job)
+        return ask_workers
 
 
 class _Opaque:
@@ -172,22 +196,24 @@ def _encode(y: Any, weights: Any, first_row: int, encoding: _Opaque, later: int)
     return targets, weights
 
 
-def _answer(request: _Opaque, x: Any, encoded: tuple[Floats, Floats | None], first_row: int) -> bytes:
+def _answer(
+    request: _Opaque, x: Any, encoded: tuple[Floats, Floats | None], groups: Array | None, first_row: int
+) -> bytes:
     targets, weights = encoded
     with _numbered_from(first_row):
         rows = _schema.by_position(x), _rows.target_floats(targets), _rows.weights(weights, len(targets))
     # One thread, because Dask runs a task on each core already.
-    return _core.answer(request.value, rows, first_row, 1)
+    return _core.answer(request.value, rows, first_row, 1, groups)
 
 
 def _add(tag: int, *answers: bytes) -> bytes:
     return _core.add_answers(tag, list(answers))
 
 
-def apply(estimator: Any, method: str, X: Any) -> Any:
-    """A lazy `getattr(estimator, method)(X)`, by the model as it is now."""
+def apply(estimator: Any, method: str, X: Any, *arguments: Any) -> Any:
+    """A lazy `getattr(estimator, method)(X, *arguments)`, by the model as it is now."""
     X = _whole_rows(_in_use(X, estimator) if is_frame(X) and X.ndim == 2 else X)
-    predictor = _Predictor(estimator, method, _rows.column_labels(X))
+    predictor = _Predictor(estimator, method, _rows.column_labels(X), arguments)
     empty = predictor.on_array(_no_rows(X))
     if is_frame(X):
         return X.map_partitions(predictor.on_frame, meta=predictor.labelled(empty, X._meta.index))
@@ -203,12 +229,13 @@ def _in_use(frame: Any, estimator: Any) -> Any:
 
 
 class _Predictor:
-    def __init__(self, estimator: Any, method: str, columns: list[Any] | None) -> None:
+    def __init__(self, estimator: Any, method: str, columns: list[Any] | None, arguments: tuple[Any, ...]) -> None:
+        self.arguments = arguments
         self.estimator, self.method, self.columns = copy.copy(estimator), method, columns or []
         self.estimator.n_jobs = 1
 
     def on_array(self, x: Any) -> Any:
-        return getattr(self.estimator, self.method)(x)
+        return getattr(self.estimator, self.method)(x, *self.arguments)
 
     def on_frame(self, frame: Any) -> Any:
         _check_columns(frame, self.columns)
@@ -219,4 +246,5 @@ class _Predictor:
 
         if values.ndim == 1:
             return pd.Series(values, index, name="prediction")
-        return pd.DataFrame(values, index, getattr(self.estimator, "classes_", None))
+        labels = ["lower", "upper"] if self.method == "predict_interval" else getattr(self.estimator, "classes_", None)
+        return pd.DataFrame(values, index, labels)

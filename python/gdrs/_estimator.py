@@ -10,7 +10,20 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from gdrs import _core, _dask, _frames, _matching, _model_file, _params, _progress, _rows, _schema, _tuning
+from gdrs import (
+    _core,
+    _dask,
+    _frames,
+    _matching,
+    _model_file,
+    _params,
+    _progress,
+    _rows,
+    _schema,
+    _separation,
+    _summary_request,
+    _tuning,
+)
 from gdrs._attributes import FittedAttributes
 from gdrs._by_column import Columns
 from gdrs._errors import ConvergenceWarning, warn
@@ -20,6 +33,7 @@ from gdrs._progress import Callback
 from gdrs._rows import Array, Floats, Matrix
 from gdrs._sklearn import SklearnProtocol
 from gdrs._sources import Block, Encoding, InBlocks, InMemory, Source, scored_rows
+from gdrs._summary import Summary
 from gdrs._table import Table
 
 # What `_core.Model.predict` can return.
@@ -89,6 +103,23 @@ class Estimator(SklearnProtocol, FittedAttributes):
         """
         return self._fit(InBlocks(open_blocks, self._options()), self._checked(), callback)
 
+    def summary(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        errors: Literal["classical", "robust"] = "classical",
+        groups: Any = None,
+        level: float = 0.95,
+    ) -> Summary:
+        """The coefficients with their standard errors, p-values and confidence limits, given the rows of `fit`.
+
+        `errors="robust"` (HC1) allows each row its own variance. `groups`, a label for each row, clusters the errors.
+        Weights count as repeats. Where errors would mislead, as under a penalty, a `ValueError` says why.
+        """
+        return _summary_request.of_rows(self, (X, y, sample_weight), errors, groups, level)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, for `gdrs.load`. If writing fails or is killed, a file already at `path` stays whole."""
         fitted = self._learned()
@@ -156,6 +187,7 @@ class Estimator(SklearnProtocol, FittedAttributes):
                 _schema.name_the_column(error, source.schema)
                 error.args = (_about(source, target) + str(error), *error.args[1:])
                 raise
+            _separation.warn_of_any(model, source.schema)
             if ending not in ("converged", "requested") and (verdict := model.verdict):
                 shortfall = _progress.shortfall(checked, ending, len(model.loss_curve), verdict[0])
                 warn(ConvergenceWarning, _about(source, target) + shortfall)

@@ -1,5 +1,6 @@
 """Rows are paired by position. That is a mistake, and refused, when pandas objects hold one index in two orders."""
 
+import contextlib
 import itertools
 import sys
 from collections import Counter
@@ -15,6 +16,16 @@ def check(X: Any, y: Any, weights: Any = None) -> None:
     for names, first, second in _unequal(X, y, weights):
         if _have_same_labels(first, second):
             _refuse(names)
+
+
+@contextlib.contextmanager
+def about_groups() -> Iterator[None]:
+    """Groups are paired with the rows by the checks that are made for weights."""
+    try:
+        yield
+    except ValueError as error:
+        error.args = (str(error).replace("sample_weight", "groups"),)
+        raise
 
 
 class Drift:

@@ -16,6 +16,7 @@ class Cut(NamedTuple):
     xs: list[Any]
     ys: list[Any]
     weights: list[Any]
+    groups: list[Any]
     first_rows: list[int]
 
 
@@ -23,16 +24,16 @@ def whole_rows(collection: Any) -> Any:
     return collection if is_frame(collection) or collection.numblocks[1:] <= (1,) else collection.rechunk({1: -1})
 
 
-def cut_alike(X: Any, y: Any, sample_weight: Any) -> Cut:
-    """Persists the collections, and cuts the targets and the weights like `X`."""
-    given = {"X": X, "y": y, "sample_weight": sample_weight}
+def cut_alike(X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Cut:
+    """Persists the collections, and cuts the targets, the weights and the groups like `X`."""
+    given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
     persisted = _persist(given)
     bounds = [0, *itertools.accumulate(persisted["X"].row_counts)]
-    ys, weights = (
-        _recut(persisted[name], name, bounds) if name in persisted else _handed_out(given[name], name, bounds)
-        for name in ("y", "sample_weight")
+    ys, weights, labels = (
+        _recut(persisted[name], name, bounds) if name in persisted else handed_out(given[name], name, bounds)
+        for name in ("y", "sample_weight", "groups")
     )
-    return Cut(persisted["X"].pieces, ys, weights, bounds[:-1])
+    return Cut(persisted["X"].pieces, ys, weights, labels, bounds[:-1])
 
 
 def computed(X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
@@ -43,7 +44,7 @@ def computed(X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
 
     given = {"X": X, "y": y, "sample_weight": sample_weight}
     (pieces,) = dask.compute({name: persisted.pieces for name, persisted in _persist(given).items()})
-    return tuple(_joined(name, *pieces[name]) if name in pieces else values for name, values in given.items())
+    return tuple(joined(name, *pieces[name]) if name in pieces else values for name, values in given.items())
 
 
 def _persist(given: dict[str, Any]) -> dict[str, Persisted]:
@@ -52,7 +53,7 @@ def _persist(given: dict[str, Any]) -> dict[str, Persisted]:
         if collection.ndim not in (1, 2):
             raise ValueError(f"{name} must have one value for each row, but has {collection.ndim} dimensions")
     persisted = _dask_graphs.persist({name: whole_rows(collection) for name, collection in lazy.items()})
-    for name in ("y", "sample_weight"):
+    for name in list(given)[1:]:
         if not (_is_one_value(given[name]) or _dask_graphs.keep_one_order(persisted.get("X"), persisted.get(name))):
             raise ValueError(
                 f"the rows of X and {name} may come out in different orders, because Dask does not shuffle, merge or "
@@ -71,7 +72,7 @@ def _check_length(name: str, shape: tuple[int, ...], rows: int) -> None:
         raise ValueError(f"X has {rows} rows, but {name} has the shape {shape}")
 
 
-def _handed_out(values: Any, name: str, bounds: list[int]) -> list[Any]:
+def handed_out(values: Any, name: str, bounds: list[int]) -> list[Any]:
     """Values in memory, cut at `bounds`."""
     from dask import delayed
 
@@ -94,7 +95,7 @@ def _recut(persisted: Persisted, name: str, bounds: list[int]) -> list[Any]:
         first = min(bisect.bisect_right(starts, start), len(pieces)) - 1
         overlapping = range(first, max(bisect.bisect_left(starts, stop), first + 1))
         slices = (delayed(_sliced)(pieces[i], max(start - starts[i], 0), stop - starts[i]) for i in overlapping)
-        return delayed(_joined)(name, *slices)
+        return delayed(joined)(name, *slices)
 
     return list(itertools.starmap(between, itertools.pairwise(bounds)))
 
@@ -103,7 +104,7 @@ def _sliced(values: Any, start: int, stop: int) -> Any:
     return (values.iloc if _rows.is_pandas(values) else values)[start:stop]
 
 
-def _joined(name: str, *pieces: Any) -> Any:
+def joined(name: str, *pieces: Any) -> Any:
     # An empty piece may have another type, which would change that of the whole.
     filled = [piece for piece in pieces if piece.shape[0]] or list(pieces[:1])
     if len(filled) == 1:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from gdrs import _dask, _deviance, _frames, _pinball, _rows
+from gdrs import _dask, _deviance, _frames, _interval, _pinball, _rows
 from gdrs._estimator import MARGINS, Estimator, parameter_reader
 from gdrs._rows import Floats
 from gdrs._sources import Encoding, Source
@@ -111,6 +111,15 @@ class GDRegressor(Estimator):
         fitted = self._learned()
         flat = self._apply(fitted, X, MARGINS)
         return flat if fitted.target_count == 1 else flat.reshape(-1, fitted.target_count)
+
+    def predict_interval(self, X: Any, level: float = 0.95) -> Any:
+        """For each row, the lower and upper limits that hold a new `y` with probability `level`. For the squared loss.
+
+        They widen as a row lies further from those learned, and are infinite where those say nothing of it.
+        """
+        if _dask.is_lazy(X):
+            return _dask.apply(self, "predict_interval", X, level)
+        return _interval.limits(self, X, level)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared, or D squared: 1 for a perfect fit, and 0 for the best constant. Several targets' are averaged."""

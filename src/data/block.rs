@@ -12,6 +12,8 @@ pub struct Block<'a> {
     pub y: &'a [f64],
     /// All the columns of a 2-D `y`, of which `y` is the first.
     pub targets: Option<&'a Matrix<'a>>,
+    /// The number of each row's group, for clustered errors.
+    pub groups: Option<&'a [u32]>,
     /// Finite and not negative. A row of weight zero is treated as absent.
     pub weights: Option<&'a [f64]>,
     /// How many rows have a weight above zero.
@@ -34,6 +36,7 @@ impl<'a> Block<'a> {
                 x,
                 y,
                 targets: None,
+                groups: None,
                 weights,
                 counted_rows: rows,
                 total_weight: rows as f64,
@@ -42,7 +45,16 @@ impl<'a> Block<'a> {
         };
         check_weights(listed)?;
         let counted_rows = listed.iter().filter(|&&weight| weight > 0.0).count();
-        Ok(Self { x, y, targets: None, weights, counted_rows, total_weight: simd::sum(listed), first_row: 0 })
+        Ok(Self {
+            x,
+            y,
+            targets: None,
+            groups: None,
+            weights,
+            counted_rows,
+            total_weight: simd::sum(listed),
+            first_row: 0,
+        })
     }
 
     pub fn at_row(self, first_row: usize) -> Self {

@@ -18,8 +18,11 @@ mod plan;
 mod preconditioner;
 mod whiten;
 
+pub use cutoff::{Cutoff, Resolution};
+pub use level_system::LevelSystem;
 pub use plan::{Plan, Strategy};
 pub use preconditioner::Preconditioner;
+pub use whiten::split;
 
 use crate::base::error::{Error, Result};
 use crate::base::theta::Theta;
@@ -28,7 +31,6 @@ use crate::dataset::Point;
 use crate::objective::Objective;
 use crate::pass::{Curvature, Detail};
 use crate::problem::Problem;
-use cutoff::Resolution;
 use freshness::Freshness;
 use plan::Planner;
 

@@ -128,7 +128,7 @@ pub fn whiten_at_once(mut matrix: Mat<f64>, least: f64, team: &Team) -> Result<O
 }
 
 /// A whitening basis of the directions with a pivot above `least`, and the other directions made conjugate to them.
-fn split(mut matrix: Mat<f64>, least: f64, team: &Team) -> Result<(Mat<f64>, Mat<f64>)> {
+pub fn split(mut matrix: Mat<f64>, least: f64, team: &Team) -> Result<(Mat<f64>, Mat<f64>)> {
     let size = matrix.nrows();
     let (order, strong, matrix) = team.uninterruptible((size as f64).powi(3) / 4.0, move || {
         let (order, rank) = cholesky::factorise_with_pivots(&mut matrix, least);

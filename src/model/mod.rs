@@ -2,6 +2,7 @@
 
 mod handover;
 mod predict;
+mod reading;
 mod state;
 mod strengths;
 mod tables;
@@ -77,6 +78,8 @@ pub struct Report {
     pub preconditioner: Option<&'static str>,
     /// If it chose a penalty by cross-validation.
     pub path: Option<Arc<Path>>,
+    /// The columns that were found to separate the classes. They are not saved.
+    pub separating_columns: Vec<usize>,
 }
 
 impl Model {
@@ -125,6 +128,7 @@ impl Model {
             verdict: gap.map(|gap| (gap, *ending == Ending::Converged)),
             preconditioner: carryover.local.as_ref().map(|(hessian, _)| hessian.plan().name()),
             path: None,
+            separating_columns: vec![],
         };
         let declared_theta = data.declared_theta(theta);
         let learner = match &carryover.local {

@@ -17,6 +17,7 @@ mod head;
 mod memory;
 mod newton;
 mod parabola;
+mod residual_sums;
 mod restrictions;
 mod review;
 mod row;

@@ -74,6 +74,7 @@ macro_rules! with_pass {
             WithMoments WithDrift Draw
             EvaluateApart WeighClasses TryModels
             Line SplitRows
+            Information ClassRanges Leads Ties
         )
     };
     ($tag:expr, $P:ident => $body:expr, $($pass:ident)*) => {

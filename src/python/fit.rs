@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 
 use super::arrays::{Rows, floats, unconverted, with_block};
+use super::inference::{Groups, with_groups};
 use super::model::Model;
 use super::settings::Settings;
 use super::{attached, calls, detached};
@@ -17,7 +18,7 @@ use crate::data::{Block, check_weights};
 use crate::pass::{self, Blocks, Checksums, Folds, Source, Workers};
 use crate::solve::{self, Ending, Epoch, Fitted};
 use crate::tuning::{self, Chosen, Tuned};
-use crate::{model, online};
+use crate::{inference, model, online};
 
 /// The model, why its fit ended, and for each further column of a 2-D `y` its model, if it could share in the fit.
 type Outcome = (Model, &'static str, Vec<Option<Model>>);
@@ -111,7 +112,8 @@ impl<'a> Job<'a> {
         }
         let fitted = solve::fit(source, team, settings, self.start, observer)?;
         let ending = name_of(fitted.solution.ending);
-        let first = model::Model::after(&fitted, settings);
+        let mut first = model::Model::after(&fitted, settings);
+        first.report.separating_columns = inference::separating_columns(&fitted)?;
         let mut others: Vec<Option<Model>> = (1..fitted.data.shape.targets).map(|_| None).collect();
         if !others.is_empty() {
             let keep =
@@ -159,7 +161,7 @@ impl Blocks for PythonBlocks<'_> {
     }
 }
 
-struct PythonWorkers(Py<PyAny>);
+pub struct PythonWorkers(pub Py<PyAny>);
 
 impl Workers for PythonWorkers {
     fn ask(&self, request: Vec<u8>) -> Result<Vec<u8>> {
@@ -172,12 +174,16 @@ impl Workers for PythonWorkers {
 
 /// One partition's sums for a pass. Its rows are numbered from `first_row`.
 #[pyfunction]
-pub fn answer(py: Python, request: &[u8], rows: Rows, first_row: usize, threads: Option<usize>) -> PyResult<Vec<u8>> {
+#[pyo3(signature = (request, rows, first_row, threads, groups=None))]
+pub fn answer(
+    request: &[u8],
+    rows: Rows,
+    first_row: usize,
+    threads: Option<usize>,
+    groups: Groups,
+) -> PyResult<Vec<u8>> {
     let answer = |block: Result<Block>, team: &Team| tuning::answer(request, &block?.at_row(first_row), team);
-    with_block(&rows, |block| {
-        detached(py, threads, |team| answer(block, team).map_err(|error| error.after_rows(first_row)))
-    })
-    .ok_or_else(unconverted)?
+    with_groups(&rows, &groups, threads, |block, team| answer(block, team).map_err(|error| error.after_rows(first_row)))
 }
 
 #[pyfunction]

@@ -9,6 +9,7 @@ mod cells;
 mod coded;
 mod columns;
 mod fit;
+mod inference;
 mod model;
 mod read;
 mod records;
@@ -37,6 +38,8 @@ mod _core {
     use super::columns::{Dictionary, code_numbers, code_text, read_objects, spell};
     #[pymodule_export]
     use super::fit::{Choice, add_answers, aged_weights, answer, fit_blocks, fit_on_workers, fit_rows};
+    #[pymodule_export]
+    use super::inference::{check_summary, intervals, summarise, table_intervals};
     #[pymodule_export]
     use super::read::read;
     #[pymodule_export]

@@ -400,6 +400,11 @@ impl Model {
         self.lock(py).model.report.preconditioner
     }
 
+    #[getter]
+    fn separating_columns(&self, py: Python) -> Vec<usize> {
+        self.lock(py).model.report.separating_columns.clone()
+    }
+
     /// Plain values and arrays, all of one moment.
     fn export<'py>(&self, py: Python<'py>) -> PyResult<(Values, Vec<(String, Vector<'py>)>)> {
         let model = self.current(py)?.model.clone();

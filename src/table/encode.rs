@@ -10,7 +10,7 @@ use crate::data::{Categorical, Coded, Codes, Csr, Dense, Indices, Matrix, Numeri
 
 /// Where a cell's coefficient comes from.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Slot {
+pub enum Slot {
     Column(u32),
     /// The average level of this feature.
     Average(usize),
@@ -25,6 +25,10 @@ impl Gathered {
     fn number(&mut self, slot: Slot) -> u32 {
         self.0.push(slot);
         self.0.len() as u32 - 1
+    }
+
+    pub fn slots(&self) -> &[Slot] {
+        &self.0
     }
 
     /// A matrix cannot have no columns.

@@ -106,6 +106,12 @@ impl Feature {
         named.chain(self.gap_column().filter(|_| self.column.is_none()))
     }
 
+    /// The same with their weights. A number has none.
+    pub fn weighted_columns(&self) -> impl Iterator<Item = (usize, f64)> {
+        let weights = self.levels.iter().flat_map(|levels| &levels.weights).copied();
+        self.level_columns().map(|column| column as usize).zip(weights.chain(self.gap.map(|gap| gap.weight)))
+    }
+
     /// The levels' coefficients, weighted as in training. Levels past the end of `coef` have no weight yet.
     pub(super) fn average(&self, coef: &[f64]) -> f64 {
         let at = |column: u32| coef.get(column as usize).copied().unwrap_or(0.0);

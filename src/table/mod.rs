@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use coder::{Coder, NULL};
 pub use column::{Cells, Column, Dictionary, Table};
-pub use encode::{Encoded, Gathered};
+pub use encode::{Encoded, Gathered, Slot};
 pub use feature::Feature;
 pub use record::{Cell, Record};
 pub use saved::SavedSchema;

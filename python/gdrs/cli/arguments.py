@@ -47,6 +47,7 @@ def add_fit(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("-o", "--output", type=Path, metavar="MODEL", help="where to save the model (default: nowhere)")
     add("--classify", action="store_true", help="the target is a class, not a quantity")
+    add("--summary", action="store_true", help="print standard errors, p-values and confidence limits")
     add("--learn-missing", action="store_true", help="give the gaps in each column a coefficient")
     add("--skip-missing", action="store_true", help=SKIP_MISSING)
     add_column_options(command)

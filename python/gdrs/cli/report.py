@@ -1,9 +1,11 @@
 """A model, described for a person or as JSON."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
+from gdrs._summary import Summary
 from gdrs.cli.columns import Roles
 from gdrs.cli.terminal import listed, printable, quoted, say
 
@@ -65,6 +67,14 @@ def print_coefficients(model: Any, roles: Roles, most: int | None = None) -> Non
     if len(names) < len(table):
         say(f"and {len(table) - len(names):,} more, which `gdrs show` prints")
     say()
+
+
+def print_summary(summary: Summary, model: Any, roles: Roles) -> None:
+    if roles.first_index is not None:
+        own = dict(zip(model.coef_names_, coefficient_names(model, roles), strict=True))
+        summary = dataclasses.replace(summary, names=np.array([own.get(name, name) for name in summary.names]))
+    for line in ["", *str(summary).split("\n"), ""]:
+        say(line)
 
 
 def print_gap(model: Any) -> None:

@@ -2,9 +2,10 @@
 
 import sys
 import time
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+
+from gdrs._printable import printable as printable
 
 ERASE_LINE = "\r\x1b[K"
 REDRAW_SECONDS = 0.1
@@ -12,12 +13,6 @@ REDRAW_SECONDS = 0.1
 
 class ManyLinesError(Exception):
     """Each argument is a line of its message."""
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text)
 
 
 def say(line: str = "") -> None:

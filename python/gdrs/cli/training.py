@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import gdrs
+from gdrs import _summary_request
 from gdrs._rows import Csr
 from gdrs.cli import parameters, report
 from gdrs.cli.columns import Column, Roles, choose_columns, match_columns
@@ -30,6 +31,8 @@ def fit(arguments: Namespace) -> None:
         **parameters.chosen(arguments, estimator), missing="learn" if arguments.learn_missing else "error"
     )
     threads = model._checked().threads  # a bad option should not wait for a big file to be read
+    if arguments.summary:
+        _summary_request.check_parameters(model)
     inputs, output = find_inputs(arguments.files), arguments.output
     if output:
         check_output(output, inputs)
@@ -65,17 +68,27 @@ def fit(arguments: Namespace) -> None:
         scores = Scores(roles.targets, labels)
         for rows in spool:
             scores.add(rows, model.predict(features(rows)))
+        model.table_ = roles.to_table()
+        if output:
+            model.save(output)
+        summary = refusal = None
+        try:
+            summary = _summary_request.of_blocks(model, open_blocks) if arguments.summary else None
+        except ValueError as error:  # The fit is sound, so it is still saved and shown.
+            refusal = error
 
-    model.table_ = roles.to_table()
-    if output:
-        model.save(output)
     report.fact("Read", f"{counted(spool.rows, 'row')} of {counted(len(roles.columns) + width, 'column')}")
     report.print_columns(model, roles)
-    report.print_coefficients(model, roles, report.FIRST_COEFFICIENTS)
+    if summary is None:
+        report.print_coefficients(model, roles, report.FIRST_COEFFICIENTS)
+    else:
+        report.print_summary(summary, model, roles)
     for line in scores.lines():
         report.fact("Score", line)
     report.print_gap(model)
     report.fact("Saved", output or "nowhere: give -o MODEL to keep it")
+    if refusal:
+        raise refusal
 
 
 def is_model(path: Any) -> bool:
