@@ -4,12 +4,11 @@
 """
 
 import os
-import warnings
 
 import numpy as np
 import pytest
 from problems import METHODS, POWERS, amounts, loss_of, parameters
-from scipy import sparse
+from test_verdict import assert_verdict_holds
 
 from gdrs import GDRegressor
 
@@ -75,11 +74,4 @@ def excess(model, X, y, is_tame):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ", 100))))
 def test_a_fit_that_says_it_has_converged_has(seed, force):
-    rng = np.random.default_rng(seed)
-    model, kind, X, y, is_tame = hard_problem(rng)
-    force(kind)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        model.fit(sparse.csr_array(X) if kind != "by entry" and rng.random() < 0.3 else X, y)
-    assert len(caught) == (not model.converged_)
-    assert not model.converged_ or excess(model, X, y, is_tame) < 3 * model.tol
+    assert_verdict_holds(seed, force, hard_problem, excess)

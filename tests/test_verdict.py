@@ -86,6 +86,10 @@ def hard_problem(rng):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ", 150))))
 def test_a_fit_that_says_it_has_converged_has(seed, force):
+    assert_verdict_holds(seed, force, hard_problem, excess)
+
+
+def assert_verdict_holds(seed, force, hard_problem, excess):
     rng = np.random.default_rng(seed)
     model, kind, X, y, is_tame = hard_problem(rng)
     force(kind)
