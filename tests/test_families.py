@@ -1,5 +1,6 @@
 """Poisson, Gamma and Tweedie, beside statsmodels, scikit-learn and the reference loops."""
 
+import command
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from sklearn.metrics import d2_tweedie_score
 
 import gdrs
 from gdrs import GDRegressor
+
+run, small_chunks = command.run, command.small_chunks
 
 
 @pytest.fixture(params=POWERS)
@@ -87,6 +90,15 @@ def test_a_table_and_its_records_give_the_means_of_one_hot_columns(family):
     expected = statsmodels_means(family, pd.get_dummies(table, drop_first=True).to_numpy(float), y)
     assert_allclose(model.predict(table), expected, rtol=1e-5)
     assert model.predict_one(table.to_dict("records")[5]) == pytest.approx(expected[5], rel=1e-5)
+
+
+def test_the_command_fits_and_scores_as_python_does(family, run, small_chunks):
+    table, y = levels(family, 4, rows=60)
+    table["level"] = table.level.map("level {}".format)
+    run.fit(table.assign(y=y).to_csv(index=False), "--loss", family)
+    expected = GDRegressor(loss=family).fit(table, y).score(table, y)
+    assert f"D2 {expected:.6f}" in run("predict", "m", "data.csv").err
+    assert "D2 undefined" in run("predict", "m", command.saved(table.assign(y=-y).to_csv(index=False))).err
 
 
 @pytest.mark.parametrize(("family", "target"), [("poisson", -1), ("tweedie", -1e-9), ("gamma", 0), ("gamma", -2)])

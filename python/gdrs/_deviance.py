@@ -1,7 +1,7 @@
 """The deviance that a regressor is scored by."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from gdrs._rows import Floats
 
@@ -19,9 +19,14 @@ def deviances(y: ArrayLike, mean: ArrayLike, power: float) -> Floats:
         return np.asarray(2 * np.where(y > 0, y**rise * (up - down), mean**rise / rise))
 
 
+def is_outside(y: Floats, power: float) -> NDArray[np.bool_]:
+    """Whether each target lies where the deviance is not defined."""
+    return y <= 0 if power == 2 else y < (0 if power else -np.inf)
+
+
 def check_targets(y: Floats, weights: Floats, power: float) -> None:
-    outside = (y <= 0 if power == 2 else y < 0) & (weights > 0)
-    if power and outside.any():
+    outside = is_outside(y, power) & (weights > 0)
+    if outside.any():
         row, domain = np.argmax(outside), "above 0" if power == 2 else "of 0 or more"
         raise ValueError(f"y contains {y[row]:g} at row {row} (counting from 0), but the loss needs targets {domain}")
 

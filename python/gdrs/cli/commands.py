@@ -80,7 +80,8 @@ def predict(arguments: Namespace) -> None:
     output = None if arguments.output == STANDARD_INPUT else arguments.output
     if output:
         check_output(output, [Input(arguments.model, {}), *inputs])
-    features, scores = set(saved.roles.having("feature")), Scores(saved.roles.targets, saved.labels)
+    features = set(saved.roles.having("feature"))
+    scores = Scores(saved.roles.targets, saved.labels, saved.model._learned().model.variance_power)
     needed = set() if saved.learns_gaps else {column for column in features if None not in column.levels}
     with writing(
         output, [target.name for target in saved.roles.targets], saved.labels, arguments.probabilities

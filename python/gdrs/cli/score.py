@@ -1,4 +1,4 @@
-"""R² or accuracy, gathered block by block."""
+"""R², D² or accuracy, gathered block by block."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gdrs._deviance import deviances, is_outside
 from gdrs.cli.columns import Column
 from gdrs.cli.rows import Rows
 from gdrs.cli.terminal import counted, quoted
@@ -14,8 +15,8 @@ from gdrs.cli.terminal import counted, quoted
 class Scores:
     """One for each target."""
 
-    def __init__(self, targets: Sequence[Column], classes: NDArray[Any] | None) -> None:
-        self._each = [(target.name, Score(classes)) for target in targets]
+    def __init__(self, targets: Sequence[Column], classes: NDArray[Any] | None, power: float) -> None:
+        self._each = [(target.name, Score(classes, power)) for target in targets]
 
     def add(self, rows: Rows, predicted: NDArray[Any]) -> None:
         weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
@@ -30,10 +31,11 @@ class Scores:
 
 
 class Score:
-    def __init__(self, classes: NDArray[Any] | None) -> None:
+    def __init__(self, classes: NDArray[Any] | None, power: float) -> None:
         self.classes = classes  # in the order of their codes
+        self.power = power  # of the deviance: 0 for the squared error
         self.rows = 0
-        self.weight = self.error = self.mean = self.spread = 0.0
+        self.weight = self.error = self.missed = self.mean = self.spread = 0.0
 
     def add(self, y: NDArray[Any], weights: NDArray[Any], predicted: NDArray[Any]) -> None:
         known = ~np.isnan(y) & (weights > 0)
@@ -45,18 +47,24 @@ class Score:
         if self.classes is not None:
             self.error += weights[(y < 0) | (self.classes[y.astype(np.intp)] != predicted)].sum()
         else:
-            # Chan's merge of variances: raw sums of squares would lose a large target to cancellation.
+            # Chan's merge of variances holds for any deviance. Raw sums would lose a large target to cancellation.
             mean = (weights * y).sum() / weight
-            shift, share = mean - self.mean, weight / (self.weight + weight)
+            merged = self.mean + weight / (self.weight + weight) * (mean - self.mean)
             self.error += (weights * (y - predicted) ** 2).sum()
-            self.spread += (weights * (y - mean) ** 2).sum() + self.weight * share * shift * shift
-            self.mean += share * shift
+            self.missed += self._deviance(y, predicted, weights)
+            self.spread += self._deviance(y, mean, weights)
+            if self.weight:
+                self.spread += self._deviance(np.array([self.mean, mean]), merged, np.array([self.weight, weight]))
+            self.mean = merged
         self.rows += len(y)
         self.weight += weight
+
+    def _deviance(self, y: NDArray[Any], mean: Any, weights: NDArray[Any]) -> float:
+        return np.nan if is_outside(y, self.power).any() else float((weights * deviances(y, mean, self.power)).sum())
 
     def __str__(self) -> str:
         rows = counted(self.rows, "row")
         if self.classes is not None:
             return f"accuracy {1 - self.error / self.weight:.6f} on {rows}"
-        r2 = f"{1 - self.error / self.spread:.6f}" if self.spread else "undefined"
-        return f"R2 {r2}, RMSE {np.sqrt(self.error / self.weight):.6g} on {rows}"
+        explained = f"{1 - self.missed / self.spread:.6f}" if self.spread > 0 else "undefined"
+        return f"{'D2' if self.power else 'R2'} {explained}, RMSE {np.sqrt(self.error / self.weight):.6g} on {rows}"

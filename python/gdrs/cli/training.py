@@ -65,7 +65,7 @@ def fit(arguments: Namespace) -> None:
             # With a callback, several targets would not share their passes.
             show = None if len(roles.targets) > 1 else lambda state: advance(1, f"loss {state.objective:.6g}")
             learn(*given, callback=show)
-        scores = Scores(roles.targets, labels)
+        scores = Scores(roles.targets, labels, model._learned().model.variance_power)
         for rows in spool:
             scores.add(rows, model.predict(features(rows)))
         model.table_ = roles.to_table()
