@@ -59,7 +59,7 @@ def run(rows: int = 500_000, columns: int = 50) -> None:
     within = (frame - frame.groupby(firm).transform("mean")).to_numpy()
     race(
         f"Clustered errors with {rows // 100:,} levels absorbed, {size}",
-        lambda: GDRegressor().fit(table, y).summary(table, y, groups=table.firm).std_error,
+        lambda: GDRegressor().fit(table, y).summary(table, y, groups=table.firm).std_error[: columns + 1],
         {"pyfixest": fixest(" | firm")},
         miss(sandwich(within, y - GDRegressor().fit(table, y).predict(table), 1.0, firm)),
     )

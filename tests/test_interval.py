@@ -170,6 +170,16 @@ def test_old_files_give_limits_where_they_kept_enough():
         load("v2-textbook").predict_interval(NARROW)
 
 
+def test_a_version_1_fit_of_one_epoch_has_not_kept_its_residuals():
+    model = gdrs.load(FIXTURES / "v1-command.gdrs")
+    values, arrays = model._fitted.export()
+    arrays["loss_curve"] = arrays["loss_curve"][:1]
+    arrays["squares"][-1:] = 2 * arrays["loss_curve"] * arrays["mass"]  # as the migration has it
+    model._fitted = model._fitted.restore(values, arrays)
+    with pytest.raises(ValueError, match="version 1"):
+        model.predict_interval(np.zeros((1, 5)))
+
+
 def test_what_has_not_kept_enough_is_refused():
     (X, y), (wide, wide_y) = tame(50, 3), scattered(3000, 600)
     for model, rows_of, reason in [

@@ -148,6 +148,15 @@ def test_a_coefficient_that_runs_away_is_nan(loss, errors):
     assert "Separation: 9 of the rows" in str(ours)
 
 
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_units_do_not_matter(unit):
+    X, y = raw(100, 3)
+    plain, scaled = (
+        GDRegressor().fit(*rows).summary(*rows, errors="robust") for rows in ((X, y), (X * unit, y / unit))
+    )
+    assert_allclose(scaled.statistic, plain.statistic, rtol=1e-8)
+
+
 def test_an_exact_fit_has_no_errors_and_too_few_rows_have_nan():
     X = raw(30, 3)[0]
     y = X @ [1, 2, 3] + 4

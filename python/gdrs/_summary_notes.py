@@ -62,7 +62,7 @@ def _notes(stated: dict[str, Any], names: Any, features: list[str], has_nan: boo
         yield f'The weak penalty of l2="auto" moves a coefficient by up to {shrinkage:.2g} standard errors{advice}.'
     if 0 < stated["groups"] < _FEW_GROUPS:
         yield "With so few groups, clustered errors tend to be too small."
-    if stated["runaways"]:
+    if stated["runaways"] and has_nan:
         yield f"Separation: {stated['runaways']:,} of the rows are fitted ever better as some coefficients grow."
     if has_nan and stated["freedom"] > 0:
         yield "An error of nan marks a coefficient that the rows cannot pin down."

@@ -189,7 +189,12 @@ fn estimates(data: &Dataset, request: &Request, terms: Terms, basis: &Basis) -> 
             (0..directions.ncols()).map(|l| terms.state(directions.col_as_slice(l), &data.origin.centre)).collect();
         Mat::from_fn(rows.len(), coef.len(), |l, row| rows[l][row])
     };
-    let (influence, unknown) = (stated(&basis.directions), stated(&basis.null));
+    let (mut influence, unknown) = (stated(&basis.directions), stated(&basis.null));
+    // Lengths are kept apart, since an error may fit float64 where its square does not.
+    let lengths: Vec<f64> = influence.col_iter().map(|own| own.norm_l2()).collect();
+    for (place, length) in lengths.iter().enumerate().filter(|(_, length)| **length > 0.0) {
+        influence.col_as_slice_mut(place).iter_mut().for_each(|part| *part /= length);
+    }
     let spread =
         basis.spread.as_ref().map(|spread| product(spread.as_ref(), influence.as_ref(), data.team)).transpose()?;
     let is_student = family == Family::Normal && scores == Scores::None;
@@ -199,12 +204,13 @@ fn estimates(data: &Dataset, request: &Request, terms: Terms, basis: &Basis) -> 
         let own = influence.col_as_slice(place);
         let is_cut_off = place == 0 && terms.intercept.is_some() && !basis.knows_intercept;
         // If rounding alone could move it by more than its error, the rows do not pin it down.
-        if is_cut_off || unknown.col(place).norm_max() >= influence.col(place).norm_l2() {
+        if is_cut_off || unknown.col(place).norm_max() >= lengths[place] {
             return [coef, f64::NAN, f64::NAN, f64::NAN, f64::NAN, f64::NAN];
         }
         let variance = simd::dot(own, spread.as_ref().map_or(own, |spread| spread.col_as_slice(place)));
-        let error = (factor * variance.max(0.0)).sqrt();
-        shrinkage = shrinkage.max(simd::dot(own, &basis.gradient).abs() / error);
+        let per_length = (factor * variance.max(0.0)).sqrt();
+        let error = lengths[place] * per_length;
+        shrinkage = shrinkage.max(simd::dot(own, &basis.gradient).abs() / per_length);
         [
             coef,
             error,
