@@ -122,6 +122,12 @@ pub fn ridge_prefers_columns(rank: f64, columns: f64) -> bool {
     1.5 * rank >= columns
 }
 
+/// Up to what width a quantile's matrix is of the columns. The row space is quicker, but loses digits to a ridge that differs
+/// between the columns as widely as smoothed bounds make it.
+pub fn pinball_by_columns(has_bounds: bool) -> usize {
+    if has_bounds { 2048 } else { 128 }
+}
+
 /// Whether so many levels, whose cross-tabulations have so many `entries`, go into one dense matrix once the largest
 /// category is eliminated. If not, conjugate gradients solve for them.
 pub fn levels_are_dense(levels: usize, entries: usize) -> bool {

@@ -32,6 +32,8 @@ pub struct Planner {
     whitens_rows: bool,
     /// That loss needs exact Newton steps, and has L1 and bounds stand in as a ridge.
     is_pinball: bool,
+    /// Up to this width a matrix is of the columns, however few the rows.
+    widest_by_columns: usize,
 }
 
 /// How a fit begins.
@@ -113,6 +115,7 @@ impl Planner {
         let is_pinball = settings.loss.describe().quantile.is_some();
         Self {
             is_pinball,
+            widest_by_columns: if is_pinball { cost::pinball_by_columns(settings.bounds.is_some()) } else { 0 },
             outputs: settings.loss.outputs(),
             builds: cost::builds(has_constant_curvature),
             has_constant_curvature,
@@ -168,7 +171,8 @@ impl Planner {
         let rank = (shape.counted_rows - usize::from(self.fit_intercept)) as f64;
         let prefers_columns =
             || self.has_l2 && cost::ridge_prefers_columns(rank, columns) && pooling(columns).is_some();
-        let few_rows = rank < columns && !self.has_kinks && !prefers_columns();
+        let few_rows =
+            rank < columns && !self.has_kinks && !prefers_columns() && shape.columns > self.widest_by_columns;
         let side = if few_rows { shape.counted_rows as f64 } else { columns };
         let Some(pooled) = pooling(side) else { return vec![] };
         let ways = if few_rows {
