@@ -72,6 +72,14 @@ def test_zeros_and_bounds_are_exact(shape, l1):
     assert_allclose(model.coef_, coef, atol=1e-5)
 
 
+@pytest.mark.parametrize("lower", [0, -1e9])
+def test_bounds_do_not_drive_collinear_coefficients_away(lower):
+    y, level = np.random.default_rng(0).normal(size=155), np.arange(155) // 31
+    model = Quantile(bounds=(lower, None)).fit(np.eye(5)[level], y)
+    assert model.converged_ and np.abs(model.coef_).max() < 10
+    assert_allclose(model.predict(np.eye(5)), np.median(y.reshape(5, 31), axis=1), atol=1e-6)
+
+
 def test_a_huge_penalty_leaves_the_plain_quantile():
     X, y = raw(101, 3)
     for penalty in [{"l1": 1e100}, {"l2": 1e100}]:

@@ -16,6 +16,7 @@ pub struct Kinks {
     /// Equal for a coefficient whose value is known from the start, and otherwise infinite.
     holds: Arc<[[f64; 2]]>,
     all: Vec<Placed>,
+    tethers: Vec<Tether>,
 }
 
 struct Placed {
@@ -33,6 +34,25 @@ impl Placed {
 
     fn distance(&self, theta: &Theta) -> f64 {
         theta.coef(0)[self.column] - self.at
+    }
+}
+
+/// A smoothed bound repels from any distance, and would drive collinear coefficients away without end. A tether pulls back
+/// about as gently. It is no part of the objective, and fades with the smoothing.
+struct Tether {
+    column: usize,
+    at: f64,
+    /// A usual size for the coefficient.
+    length: f64,
+}
+
+impl Tether {
+    /// With the coefficient's distance from it.
+    fn kink(&self, theta: &Theta, smoothing: Smoothing) -> (Kink, f64) {
+        // Twice what a bound pushes with at that length.
+        let pull = 2.0 * smoothing.width / (self.length * theta.columns() as f64);
+        let kink = Kink { slopes: [-pull, pull], smoothing: smoothing.times(self.length / smoothing.width) };
+        (kink, theta.coef(0)[self.column] - self.at)
     }
 }
 
@@ -55,7 +75,25 @@ impl Kinks {
                 all.extend((at.is_finite() && range > 0.0).then_some(Placed { column, at, slopes, narrowing }));
             }
         }
-        Self { penalty: penalty.clone(), holds: holds.into(), all }
+        Self { penalty: penalty.clone(), holds: holds.into(), all, tethers: vec![] }
+    }
+
+    /// Tethers each coefficient that has a bound and no penalty, if it has a `length`.
+    pub fn tether(&mut self, length: impl Fn(usize) -> Option<f64>) {
+        let penalty = &self.penalty;
+        let is_loose =
+            |&j: &usize| !self.is_held(j) && penalty.bounds(j) != UNBOUNDED && penalty.l1(j) + penalty.l2(j) == 0.0;
+        let tether = |column| {
+            let [lower, upper] = penalty.bounds(column);
+            Some(Tether { column, at: 0f64.clamp(lower, upper), length: length(column)? })
+        };
+        self.tethers = (0..self.holds.len()).filter(is_loose).filter_map(tether).collect();
+    }
+
+    /// Every kink and tether, with its column and the coefficient's distance from it.
+    fn smoothed(&self, theta: &Theta, smoothing: Smoothing) -> impl Iterator<Item = (usize, (Kink, f64))> {
+        let kinks = self.all.iter().map(move |own| (own.column, (own.kink(smoothing), own.distance(theta))));
+        kinks.chain(self.tethers.iter().map(move |own| (own.column, own.kink(theta, smoothing))))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -70,7 +108,7 @@ impl Kinks {
     pub fn as_ridge(&self, theta: &Theta, smoothing: Smoothing) -> Penalty {
         let mut ridge: Vec<f64> =
             (0..theta.columns()).map(|j| if self.is_held(j) { 0.0 } else { self.penalty.l2(j) }).collect();
-        self.all.iter().for_each(|own| ridge[own.column] += own.kink(smoothing).curvature(own.distance(theta)));
+        self.smoothed(theta, smoothing).for_each(|(j, (kink, distance))| ridge[j] += kink.curvature(distance));
         Penalty::new(Strength::ZERO, Strength::PerColumn(ridge.into()))
             .within(Some(Bounds::PerColumn(self.holds.clone())))
     }
@@ -84,8 +122,8 @@ impl Kinks {
 
     /// Adds the gradient of the smoothed penalty.
     pub fn add_gradient(&self, theta: &Theta, smoothing: Smoothing, gradient: &mut Theta) {
-        for own in &self.all {
-            gradient.coef_mut(0)[own.column] += own.kink(smoothing).slope(own.distance(theta));
+        for (j, (kink, distance)) in self.smoothed(theta, smoothing) {
+            gradient.coef_mut(0)[j] += kink.slope(distance);
         }
         self.add_ridge(theta, gradient);
     }
@@ -104,6 +142,13 @@ impl Kinks {
             let room = kink.room_after(distance, step.coef(0)[own.column]);
             gradient.coef_mut(0)[own.column] += kink.slope_with(distance, room);
             (slack, overshoot) = (slack + room * distance.abs(), overshoot.max(kink.overshoot(distance, room)));
+        }
+        for own in &self.tethers {
+            let (kink, distance) = own.kink(theta, smoothing);
+            let pull = kink.slope_with(distance, kink.room_after(distance, step.coef(0)[own.column]));
+            gradient.coef_mut(0)[own.column] += pull;
+            // What it may be holding the coefficient back from.
+            slack += pull.abs() * (distance.abs() + own.length);
         }
         self.add_ridge(&theta.plus(1.0, step), gradient);
         (slack, overshoot)

@@ -23,6 +23,8 @@ const GOOD_LENGTH: f64 = 0.4;
 const SHARPEST: f64 = 0.1;
 /// The share that it keeps for each unit of distance from the path. Of those from 0.15 to 1, this took the fewest steps.
 const CAUTION: f64 = 0.3;
+/// A lag that has come down to this has followed a step or two that went well.
+const SETTLED_LAG: f64 = 10.0;
 /// The matrix of a sharp kink is ill conditioned, and one solve may leave too much of the gradient.
 const MOST_REFINEMENTS: usize = 2;
 
@@ -31,7 +33,7 @@ pub struct Path {
     /// Of the rows' kinks, and of the penalty's. They are equal until the path is finishing.
     pub smoothing: Smoothing,
     pub of_penalty: Smoothing,
-    /// Whether the gap is closed, and all that is left is to bring coefficients nearer to their kinks.
+    /// Whether the rows' kinks are as sharp as they need be or can be, so that the penalty's go on ahead.
     pub is_finishing: bool,
     /// A sharper kink than the gap needs only makes the steps harder.
     pub least_width: f64,
@@ -118,6 +120,13 @@ impl Path {
         let share = (CAUTION * distance).max(least / width).clamp(SHARPEST, 1.0);
         self.smoothing = after(self.smoothing, step, share);
         self.of_penalty = after(self.of_penalty, step, if self.is_finishing { SHARPEST } else { share });
+    }
+
+    pub fn has_settled_at_least_width(&self) -> bool {
+        let Smoothing { width, lagging_width } = self.smoothing;
+        width < 2.0 * self.least_width
+            && lagging_width < SETTLED_LAG * width
+            && self.next.as_ref().is_some_and(Step::is_good)
     }
 
     pub fn has_whole_matrix(&self) -> bool {

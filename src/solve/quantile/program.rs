@@ -67,6 +67,10 @@ impl Program {
         };
         program.usual_error = usual_error(data, program.snapped(&objective.zero(), 0.0))?;
         program.highest_floor = program.usual_error.max((2.0 * data.baseline_loss).sqrt());
+        let Self { gram, kinks, usual_error, deviations, .. } = &mut program;
+        let left_out = gram.part(0).basis.as_ref().filter(|basis| !basis.is_of_rows()).map(|basis| basis.left_out());
+        let may_be_collinear = |j: usize| left_out.as_ref().is_none_or(|left_out| left_out.get(j) == Some(&true));
+        kinks.tether(|j| may_be_collinear(j).then(|| *usual_error / deviations[j]));
         Ok(program)
     }
 
