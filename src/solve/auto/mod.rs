@@ -21,6 +21,7 @@ use crate::base::error::Result;
 use crate::base::theta::Theta;
 use crate::cost;
 use crate::dataset::Point;
+use crate::gap::Verdict;
 use crate::hessian::Hessian;
 use crate::objective::Objective;
 use crate::pass::Detail;
@@ -247,6 +248,10 @@ impl<'a> Auto<'a> {
             (self.gap, self.lowest) = (judge.estimate(objective, hessian, point), [Record::NONE; 2]);
             stepper.restart();
             return Ok(true);
+        }
+        if let (Some(tol), Some(proximal)) = (self.tol.filter(|&tol| self.gap > tol), stepper.proximal()) {
+            let proven = proximal.evidence(objective, hessian, point).map(|evidence| evidence.gap(tol));
+            self.gap = proven.filter(|gap| gap.verdict == Verdict::Converged).map_or(self.gap, |gap| gap.bound);
         }
         self.forget_moves_if_newton();
         Ok(false)

@@ -43,6 +43,10 @@ impl Stepper {
         self.method != Method::Batch
     }
 
+    pub fn proximal(&self) -> Option<&ProximalNewton> {
+        self.proximal.as_ref()
+    }
+
     /// Forgets the past moves.
     pub fn restart(&mut self) {
         self.lbfgs.forget();
@@ -85,7 +89,9 @@ impl Stepper {
             })?)?,
             (Some(proximal), _) => {
                 let line = proximal.line(objective, hessian, from, lbfgs, small_steps)?;
-                line_search::backtrack(objective, from, curvature, |length| line.at(length))?
+                let lower = line_search::backtrack(objective, from, curvature, |length| line.at(length))?;
+                proximal.note_outcome(lower.is_some());
+                lower
             }
         };
         Ok(lower.inspect(|lower| self.lbfgs.remember(from, lower)))

@@ -31,15 +31,15 @@ pub struct SmallSteps {
 
 impl SmallSteps {
     /// An approximation of `H^-1 gradient`, for the Hessian `H` at `theta`. There is one of the `parts` for each output, or one for all.
-    pub fn solve(
+    pub fn solve<'p>(
         self,
         objective: &Objective,
-        parts: &[Preconditioner],
+        parts: impl IntoIterator<Item = &'p Preconditioner>,
         theta: &Theta,
         gradient: &Theta,
     ) -> Result<Theta> {
         let systems: Vec<Coordinates> =
-            parts.iter().map(|part| Coordinates::new(objective, part, self.method)).collect::<Result<_>>()?;
+            parts.into_iter().map(|part| Coordinates::new(objective, part, self.method)).collect::<Result<_>>()?;
         let mut solution = self.solve_in(objective, &systems, theta, gradient)?;
         // Rotated rows cannot move the coefficients in a direction that none of them has.
         for (k, system) in

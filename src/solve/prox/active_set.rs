@@ -11,17 +11,23 @@ use super::factor::Factor;
 use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::simd::{self, dispatch};
-use crate::data::runs;
 use crate::linalg::{self, Mat, MatRef};
 use crate::problem::penalty::{Kinks, Stretch};
 
-/// Along a combination of columns that cancel, a slope must be this many times its rounding to be followed.
+/// As a share of the terms of a slope's sum. A slope must be so many times that to be sure.
+const SLOPE_ROUNDING: f64 = 0.25 * f64::EPSILON;
 const CLEAR_OF_ROUNDING: f64 = 16.0;
+/// The error in a scaled entry of `H`: as a rule, and where its columns were not centred. It can make a flat direction
+/// curve downwards, and without L1 nothing may end a move along that.
+const USUAL_ERROR: f64 = 5e-14;
+const LARGEST_ERROR: f64 = 1e-12;
+/// A move of so many times the problem's size must gain more than that error would: one without L1, and any.
+const FAR: f64 = 1e3;
+const TOO_FAR: f64 = 1e8;
 /// A line whose slope is down to this share of the first has few digits of it left, and a new direction is due.
 const LEVEL: f64 = 1e-8;
-/// The fewest values that a round tries to free, and the most that enter the factor in one piece.
+/// The fewest values that a round tries to free.
 const FEWEST_ENTRANTS: usize = 4;
-const BLOCK: usize = 96;
 /// Rounds in a row that may gain nothing, before only rounding is taken to be left.
 const PATIENCE: usize = 3;
 
@@ -40,14 +46,14 @@ pub struct Problem<'a> {
     pub start: &'a [f64],
     pub gradient: &'a [f64],
     pub kinks: &'a [Kinks],
-    /// About the root mean square of the rows' slopes, from which `g` has its rounding.
-    pub residual: f64,
+    /// About the size of the terms that were summed into `g`, for a column of unit length.
+    pub terms: f64,
 }
 
 pub struct Minimum {
     pub values: Vec<f64>,
-    /// Values that would go on falling along a combination of columns too faint for `H` to hold.
-    pub unresolved: Vec<usize>,
+    /// False if the objective goes on falling along a combination of columns too faint for `H` to hold.
+    pub is_resolved: bool,
 }
 
 impl ActiveSet {
@@ -128,10 +134,11 @@ impl ActiveSet {
             values: problem.start.to_vec(),
             slopes: problem.gradient.to_vec(),
             is_set_aside: vec![false; size],
-            unresolved: vec![],
+            is_resolved: true,
         };
         let loose = (0..size).filter(|&a| !problem.kinks[a].is_at(problem.start[a]));
         search.free(&search.outsiders(loose), team)?;
+        let extent = search.norm(problem.start.iter().copied()) + problem.terms;
         let (mut idle_rounds, mut gain) = (0, search.descend(team)?);
         // Every round gains, so no set of free values comes twice. This limit is for rounding that pretends to.
         for _ in 0..100 + 20 * size {
@@ -139,10 +146,19 @@ impl ActiveSet {
             if idle_rounds > PATIENCE {
                 break;
             }
+            let before = search.values.clone();
             let Some(gained) = search.round(team)? else { break };
+            let distance = search.distance(&search.values);
+            let unchecked =
+                (0..size).map(|a| if problem.kinks[a].l1 > 0.0 { 0.0 } else { search.values[a] - problem.start[a] });
+            let is_far = distance > TOO_FAR * extent || search.norm(unchecked) > FAR * extent;
+            if is_far && gained < LARGEST_ERROR * (distance.powi(2) - search.distance(&before).powi(2)) {
+                self.factor.remove_all();
+                return Ok(Minimum { values: before, is_resolved: false });
+            }
             gain = gained;
         }
-        Ok(Minimum { values: search.values, unresolved: search.unresolved })
+        Ok(Minimum { values: search.values, is_resolved: search.is_resolved })
     }
 }
 
@@ -156,14 +172,23 @@ struct Search<'a> {
     slopes: Vec<f64>,
     /// Combinations of the free values, along which nothing can be gained while those stay free.
     is_set_aside: Vec<bool>,
-    unresolved: Vec<usize>,
+    is_resolved: bool,
 }
 
 impl Search<'_> {
-    /// The rounding in the slope of a column of unit length.
+    /// The length of some values, each in the units of its column.
+    fn norm(&self, values: impl Iterator<Item = f64>) -> f64 {
+        values.zip(&self.lengths).map(|(value, length)| (value * length).powi(2)).sum::<f64>().sqrt()
+    }
+
+    /// How far `values` are from the start.
+    fn distance(&self, values: &[f64]) -> f64 {
+        self.norm(values.iter().zip(self.problem.start).map(|(value, start)| value - start))
+    }
+
+    /// In the slope of a column of unit length.
     fn rounding(&self) -> f64 {
-        let squares: f64 = self.values.iter().zip(&self.lengths).map(|(value, length)| (value * length).powi(2)).sum();
-        0.25 * f64::EPSILON * (squares.sqrt() + self.problem.residual)
+        SLOPE_ROUNDING * (self.norm(self.values.iter().copied()) + self.problem.terms)
     }
 
     fn stretch(&self, a: usize) -> Stretch {
@@ -182,11 +207,7 @@ impl Search<'_> {
     }
 
     fn free(&mut self, entrants: &[usize], team: &Team) -> Result<()> {
-        let ActiveSet { storage, factor, .. } = &mut *self.set;
-        runs(0..entrants.len(), BLOCK).try_for_each(|block| {
-            factor.extend(storage.as_ref(), &entrants[block]);
-            team.checkpoint()
-        })
+        self.set.factor.extend(self.set.storage.as_ref(), entrants, team)
     }
 
     /// Frees some values and descends. Returns the gain, or `None` at the minimum.
@@ -199,7 +220,7 @@ impl Search<'_> {
         let eager: Vec<usize> = ranked.into_iter().map(|(_, a)| a).collect();
         let entrants = &eager[..eager.len().min(self.set.entrants)];
         self.free(entrants, team)?;
-        if self.set.factor.members().len() == already_free && !eager.iter().any(|&a| self.free_dependent(a, rounding)) {
+        if self.set.factor.members().len() == already_free && !eager.iter().any(|&a| self.free_dependent(a)) {
             let is_rough = |&a: &usize| self.eagerness(a) > CLEAR_OF_ROUNDING * rounding;
             return self.set.factor.members().iter().any(is_rough).then(|| self.descend(team)).transpose();
         }
@@ -213,12 +234,15 @@ impl Search<'_> {
 
     /// Frees a value whose column may be a combination of the free ones, if moving along that combination gains.
     /// Where `H` is flat along it, a kink must end the move: that is a pivot of the simplex method.
-    fn free_dependent(&mut self, entrant: usize, rounding: f64) -> bool {
+    fn free_dependent(&mut self, entrant: usize) -> bool {
         let regression = self.set.factor.regress(self.set.matrix(), entrant);
         let slope_of = |a: usize| self.slopes[a] + self.stretch(a).slope;
         let parts = || self.set.factor.members().iter().copied().zip(regression.weights.iter().map(|weight| -weight));
         let slope = slope_of(entrant) + parts().map(|(a, part)| part * slope_of(a)).sum::<f64>();
-        let is_real = slope * slope_of(entrant).signum() > CLEAR_OF_ROUNDING * rounding * regression.squares.sqrt();
+        // The start's own rounding moves all slopes in step, so it cancels where the columns do.
+        let error = if self.problem.kinks[entrant].l1 > 0.0 { CLEAR_OF_ROUNDING * SLOPE_ROUNDING } else { USUAL_ERROR };
+        let doubt = CLEAR_OF_ROUNDING * SLOPE_ROUNDING * self.problem.terms + error * self.distance(&self.values);
+        let is_real = slope * slope_of(entrant).signum() > doubt * regression.squares.sqrt();
         let meets_kink = |(a, part): (usize, f64)| {
             let step = -part * slope / regression.curvature();
             step.abs() > (self.stretch(a).end(step) - self.values[a]).abs()
@@ -228,7 +252,7 @@ impl Search<'_> {
             return true;
         }
         self.is_set_aside[entrant] = true;
-        self.unresolved.extend(is_real.then_some(entrant));
+        self.is_resolved &= !is_real;
         false
     }
 
@@ -244,7 +268,7 @@ impl Search<'_> {
         }
         if self.set.factor.members().len() < moved.len() {
             self.is_set_aside.fill(false);
-            self.unresolved.clear();
+            self.is_resolved = true;
         }
         self.set.add_product(&mut self.slopes, self.values.iter().zip(&before).map(|(value, before)| value - before));
         let gain_of = |(i, &a): (usize, &usize)| {

@@ -23,11 +23,8 @@ pub struct Face<'a> {
     stretches: Vec<Stretch>,
 }
 
-/// A preconditioner of the fit's own kind, for the columns that are not held.
-pub struct FaceHessian {
-    is_held: Vec<bool>,
-    hessian: Hessian,
-}
+/// Preconditioners of the fit's own kind, each beside which columns it takes as held.
+pub type FaceHessians = Vec<(Vec<bool>, Hessian)>;
 
 impl<'a> Face<'a> {
     pub fn new(objective: &'a Objective<'a>, hessian: &'a Hessian, point: &'a Point) -> Self {
@@ -54,58 +51,60 @@ impl<'a> Face<'a> {
             Preconditioner { mass: part.mass, mean, diagonal, scale, basis: None, by_levels: None, quadratic: None }
         };
         let parts: Vec<_> = self.stretches.chunks_exact(self.steepest.columns()).enumerate().map(of_output).collect();
-        let direction = self.direction(&parts, lbfgs, small_steps)?;
+        let direction = self.direction(&Vec::from_iter(&parts), lbfgs, small_steps)?;
         Ok(self.line(direction, 0.0))
     }
 
-    /// For one output. The `last` preconditioner is used again if it still suits.
+    /// Measures a preconditioner for each output's face, unless one that is `known` still suits.
     pub fn by_matrix(
         self,
-        last: &mut Option<Box<FaceHessian>>,
+        known: &mut FaceHessians,
         lbfgs: &Lbfgs,
         small_steps: Option<SmallSteps>,
     ) -> Result<Line<'a>> {
         let Self { objective, hessian, point, .. } = self;
-        let is_held: Vec<bool> = self.stretches.iter().map(|stretch| stretch.is_point()).collect();
-        let holds_no_more =
-            is_held.iter().zip(&hessian.part(0).scale).all(|(&is_held, &scale)| !is_held || scale == 0.0);
-        let own = if holds_no_more && hessian.part(0).by_levels.is_some() {
-            hessian
-        } else {
-            if !last.as_ref().is_some_and(|last| objective.has_constant_curvature() && last.is_held == is_held) {
-                let (hessian, _) = hessian.of_another(&self.smooth(), point.theta.clone())?;
-                *last = Some(Box::new(FaceHessian { is_held, hessian }));
+        let by_output = || self.stretches.chunks_exact(point.theta.columns());
+        let faces: Vec<Vec<bool>> =
+            by_output().map(|own| own.iter().map(|stretch| stretch.is_point()).collect()).collect();
+        known.retain(|(is_held, _)| objective.has_constant_curvature() && faces.contains(is_held));
+        for (k, (is_held, stretches)) in faces.iter().zip(by_output()).enumerate() {
+            let part = hessian.part(k);
+            let holds_no_more = is_held.iter().zip(&part.scale).all(|(&is_held, &scale)| !is_held || scale == 0.0);
+            let needs_its_own = !holds_no_more || (part.basis.is_none() && part.by_levels.is_none());
+            if needs_its_own && !known.iter().any(|(other, _)| other == is_held) {
+                known.push((is_held.clone(), hessian.of_another(&self.smooth(stretches), point.theta.clone())?.0));
             }
-            &last.as_ref().expect("it has just been measured").hessian
-        };
+        }
+        let of_output = |k: usize| known.iter().find(|own| own.0 == faces[k]).map_or(hessian, |own| &own.1).part(k);
+        let parts: Vec<&Preconditioner> = (0..faces.len()).map(of_output).collect();
         let is_newton =
             small_steps.is_none() && objective.problem.loss.describe().curvature != CurvatureKind::Approximate;
         let no_moves = Lbfgs::new(1);
-        let direction = self.direction(own.parts(), if is_newton { &no_moves } else { lbfgs }, small_steps)?;
+        let direction = self.direction(&parts, if is_newton { &no_moves } else { lbfgs }, small_steps)?;
         // Correlated columns can make any bend lead uphill. Up to the first one the step is sure to gain.
-        let moves = direction.coef(0).iter().zip(point.theta.coef(0)).zip(&self.stretches);
-        let lengths = moves.map(|((step, w), stretch)| (stretch.end(*step) - w) / step);
+        let moves = direction.all_coef().into_iter().zip(point.theta.all_coef()).zip(&self.stretches);
+        let lengths = moves.map(|((step, w), stretch)| (stretch.end(step) - w) / step);
         let first_bend = lengths.filter(|&length| length > 0.0).fold(f64::INFINITY, f64::min);
         Ok(self.line(direction, if first_bend < 1.0 { first_bend * (1.0 + 4.0 * f64::EPSILON) } else { 0.0 }))
     }
 
     /// An objective with the curvature of this one, whose only bounds are the held coefficients'.
-    fn smooth(&self) -> Objective<'a> {
+    fn smooth(&self, stretches: &[Stretch]) -> Objective<'a> {
         let problem = &self.objective.problem;
-        let bounds = self.stretches.iter().map(|own| if own.is_point() { [own.lower; 2] } else { UNBOUNDED });
+        let bounds = stretches.iter().map(|own| if own.is_point() { [own.lower; 2] } else { UNBOUNDED });
         let penalty = Penalty::new(Strength::ZERO, problem.penalty.ridge().clone());
         let penalty = penalty.within(Some(Bounds::PerColumn(bounds.collect())));
         Objective::new(self.objective.data, Problem { penalty, ..problem.clone() })
     }
 
-    fn direction(&self, parts: &[Preconditioner], lbfgs: &Lbfgs, small_steps: Option<SmallSteps>) -> Result<Theta> {
+    fn direction(&self, parts: &[&Preconditioner], lbfgs: &Lbfgs, small_steps: Option<SmallSteps>) -> Result<Theta> {
         let solve = |gradient: &Theta| {
             let mut solution = gradient.zeros_like();
             parts.iter().enumerate().for_each(|(k, part)| part.solve(gradient, k, &mut solution));
             Ok(solution)
         };
         lbfgs.direction(&self.steepest, |gradient| match small_steps {
-            Some(steps) => steps.solve(self.objective, parts, &self.point.theta, gradient),
+            Some(steps) => steps.solve(self.objective, parts.iter().copied(), &self.point.theta, gradient),
             None => lbfgs.calibrated(solve, gradient),
         })
     }

@@ -1,5 +1,7 @@
 //! The Cholesky factor of some rows and columns of a matrix, kept up to date as they come and go.
 
+use crate::base::error::Result;
+use crate::base::parallel::Team;
 use crate::base::simd::{self, dispatch};
 use crate::linalg::cholesky::{self, Diagonal};
 use crate::linalg::{self, Mat, MatRef};
@@ -10,6 +12,8 @@ const INDEPENDENT: f64 = 1e-9;
 const PIVOT_ROUNDING: f64 = 4.0 * f64::EPSILON;
 /// From this many columns on, one blocked solve is quicker than one for each.
 const BLOCKED: usize = 6;
+/// The most that enter in one piece, since their own corner is factorised column by column.
+const BLOCK: usize = 96;
 
 pub struct Factor {
     /// Which rows of the matrix, in the factor's order.
@@ -73,8 +77,15 @@ impl Factor {
     }
 
     /// Takes in, in their order, those `candidates` that are clearly independent of the members by then.
-    pub fn extend(&mut self, matrix: MatRef<f64>, candidates: &[usize]) {
+    pub fn extend(&mut self, matrix: MatRef<f64>, candidates: &[usize], team: &Team) -> Result<()> {
         self.reserve(candidates.len());
+        candidates.chunks(BLOCK).try_for_each(|block| {
+            self.extend_by_block(matrix, block);
+            team.checkpoint()
+        })
+    }
+
+    fn extend_by_block(&mut self, matrix: MatRef<f64>, candidates: &[usize]) {
         let (size, count) = (self.members.len(), candidates.len());
         let mut rows = Mat::zeros(size, count);
         for (c, &candidate) in candidates.iter().enumerate() {
@@ -131,6 +142,11 @@ impl Factor {
         regression.row.iter().enumerate().for_each(|(j, &entry)| self.storage[(size, j)] = entry);
         self.storage[(size, size)] = regression.curvature().sqrt();
         self.members.push(candidate);
+    }
+
+    /// Whether every member is still clearly independent of those before it.
+    pub fn is_clear(&self, matrix: MatRef<f64>) -> bool {
+        self.members.iter().enumerate().all(|(i, &a)| self.storage[(i, i)].powi(2) > INDEPENDENT * matrix[(a, a)])
     }
 
     pub fn remove_all(&mut self) {
@@ -200,8 +216,8 @@ mod tests {
     fn it_stays_the_factor_of_its_members_and_skips_a_dependent_column() {
         let rows = Mat::from_fn(60, 41, |i, j| (hash(i as u64, j as u64 % 40) % 19) as f64 - 9.0);
         let (matrix, mut factor) = (rows.transpose() * &rows, Factor::empty());
-        factor.extend(matrix.as_ref(), &[3, 0, 40]);
-        factor.extend(matrix.as_ref(), &Vec::from_iter(4..30));
+        factor.extend(matrix.as_ref(), &[3, 0, 40], &Team::alone()).unwrap();
+        factor.extend(matrix.as_ref(), &Vec::from_iter(4..30), &Team::alone()).unwrap();
         factor.remove(&[0, 5, 6, 27]);
         factor.push(35, &factor.regress(matrix.as_ref(), 35));
         assert!(!factor.regress(matrix.as_ref(), 40).is_resolved());

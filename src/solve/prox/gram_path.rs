@@ -33,7 +33,9 @@ impl GramPath {
         self.coef = self.feasible(&self.coef, &kinks);
         let mut slopes = self.slopes();
         for _ in 0..MOST_ATTEMPTS {
-            let problem = Problem { start: &self.coef, gradient: &slopes, kinks: &kinks, residual: self.yy.sqrt() };
+            let squares = self.coef.iter().zip(self.set.variances()).map(|(w, variance)| w * variance * w);
+            let terms = (self.yy + squares.sum::<f64>()).sqrt();
+            let problem = Problem { start: &self.coef, gradient: &slopes, kinks: &kinks, terms };
             self.coef = self.set.minimise(&problem, team)?.values;
             slopes = self.slopes();
             let smooth = 0.5 * (self.yy - simd::dot(&self.coef, &self.xy) + simd::dot(&self.coef, &slopes));
@@ -47,13 +49,16 @@ impl GramPath {
         Ok(gap)
     }
 
-    /// A proximal Newton step: the minimum of the penalty plus a loss with this matrix, and with `gradient` at `from`.
-    pub fn step(&mut self, from: &[f64], gradient: &[f64], penalty: &Penalty, team: &Team) -> Result<Vec<f64>> {
+    /// A proximal Newton step: the minimum of the penalty plus a loss with this matrix, whose gradient at `from` is given.
+    pub fn step(&mut self, from: &[f64], of_loss: &[f64], penalty: &Penalty, team: &Team) -> Result<Vec<f64>> {
         let kinks = self.adopt(penalty);
         let start = self.feasible(from, &kinks);
-        let mut gradient: Vec<f64> = (0..from.len()).map(|j| gradient[j] + penalty.l2(j) * from[j]).collect();
+        let mut gradient: Vec<f64> = (0..from.len()).map(|j| of_loss[j] + penalty.l2(j) * from[j]).collect();
         self.set.add_product(&mut gradient, start.iter().zip(from).map(|(start, from)| start - from));
-        let problem = Problem { start: &start, gradient: &gradient, kinks: &kinks, residual: self.yy.sqrt() };
+        // No slope is larger than the terms of its sum.
+        let slopes = of_loss.iter().zip(self.set.variances()).filter(|(_, variance)| **variance > 0.0);
+        let terms = slopes.map(|(slope, variance)| slope.abs() / variance.sqrt()).fold(self.yy.sqrt(), f64::max);
+        let problem = Problem { start: &start, gradient: &gradient, kinks: &kinks, terms };
         Ok(self.set.minimise(&problem, team)?.values)
     }
 

@@ -16,6 +16,9 @@ use crate::problem::penalty::Kinks;
 use crate::solve::auto::lbfgs::{Lbfgs, STRAIGHT};
 use crate::solve::auto::svrg::SmallSteps;
 
+/// A Gram matrix has few digits of a direction that curves this little.
+const FAINT: f64 = 1e-11;
+
 /// The column after the last is the intercept.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Parameter {
@@ -93,8 +96,13 @@ impl LocalModel {
         parameters.iter().all(|parameter| self.parameters.binary_search(parameter).is_ok())
     }
 
+    /// Its matrix and columns, if that is the true matrix.
+    pub fn working_set(&self) -> Option<(&ActiveSet, &[usize])> {
+        self.is_faithful.then_some((&self.set, &self.columns))
+    }
+
     /// The minimum of the model plus the kinks, or with `small_steps` the point nearest to where they lead. Also returns
-    /// whether the matrix resolved every direction that it needed.
+    /// whether that is in doubt, for lack of digits in the matrix.
     pub fn minimise(
         &mut self,
         objective: &Objective,
@@ -109,39 +117,38 @@ impl LocalModel {
         // Only the intercepts' moves matter, so they start from zero.
         let start: Vec<f64> =
             self.parameters.iter().map(|at| *from.coef(at.output).get(at.column).unwrap_or(&0.0)).collect();
-        let (mut gradient, residual) = (self.of_gradient(&point.gradient), (2.0 * point.value).sqrt());
+        let (mut gradient, terms) = (self.of_gradient(&point.gradient), (2.0 * point.value).sqrt());
         let mut corrected = self.corrected(lbfgs);
         let set = corrected.as_mut().unwrap_or(&mut self.set);
-        let minimum = set.minimise(&Problem { start: &start, gradient: &gradient, kinks: &kinks, residual }, team)?;
-        let mut values = minimum.values;
+        let minimum = set.minimise(&Problem { start: &start, gradient: &gradient, kinks: &kinks, terms }, team)?;
+        let (free, mut values) = (set.factor(), minimum.values);
+        let is_loose = |&a: &usize| self.parameters[a].column < from.columns() && !kinks[a].is_at(values[a]);
+        let is_clear = free.is_clear(set.matrix())
+            && free.members().iter().copied().filter(is_loose).count() == (0..start.len()).filter(is_loose).count();
+        let mut bases = hessian.parts().iter().flat_map(|part| &part.basis);
+        let is_in_doubt = !minimum.is_resolved || (!is_clear && bases.any(|basis| basis.weakest_curvature() < FAINT));
         if let Some(small_steps) = small_steps {
-            let (step, mut free) = (self.moved(from.zeros_like(), &values, &start), vec![vec![]; from.outputs()]);
-            for (_, at) in self.parameters.iter().enumerate().filter(|&(a, _)| !kinks[a].is_at(values[a])) {
-                free[at.output].extend(self.columns.binary_search(&at.column));
-            }
-            let curvature = (&self.columns[..], &self.parts[..]);
-            let departure = small_steps::departure((objective, hessian, from), small_steps, curvature, &free, &step)?;
+            let (curvature, to) = ((&self.columns[..], &self.parts[..]), self.moved(from, &values, &start));
+            let departure = small_steps::departure((objective, hessian, point), small_steps, curvature, &to)?;
             let departure = self.of_step(&departure).expect("small steps move only the model's parameters");
             // The model whose minimum is where the small steps ended, but for the kinks that they passed.
             let set = corrected.as_mut().unwrap_or(&mut self.set);
             set.add_product(&mut gradient, (0..start.len()).map(|a| values[a] - start[a] - departure[a]));
-            values =
-                set.minimise(&Problem { start: &values, gradient: &gradient, kinks: &kinks, residual }, team)?.values;
+            values = set.minimise(&Problem { start: &values, gradient: &gradient, kinks: &kinks, terms }, team)?.values;
         }
-        let mut to = self.moved(from.clone(), &values, &start);
-        for (at, &value) in self.parameters.iter().zip(&values).filter(|(at, _)| at.column < from.columns()) {
-            // A sum could miss a bound by its rounding.
-            to.coef_mut(at.output)[at.column] = value;
-        }
+        let mut to = self.moved(from, &values, &start);
         share_among_collinear(objective, hessian, from, &mut to);
-        Ok((to, minimum.unresolved.is_empty()))
+        Ok((to, is_in_doubt))
     }
 
     /// `theta` after the move from `start` to `values`.
-    fn moved(&self, mut theta: Theta, values: &[f64], start: &[f64]) -> Theta {
+    fn moved(&self, theta: &Theta, values: &[f64], start: &[f64]) -> Theta {
+        let mut theta = theta.clone();
         for (a, at) in self.parameters.iter().enumerate() {
-            theta.padded_mut(at.output)[at.column] += values[a] - start[a];
-            *theta.intercept_mut(at.output) -= self.centre.get(at.column).unwrap_or(&0.0) * (values[a] - start[a]);
+            if at.column < theta.columns() {
+                theta.coef_mut(at.output)[at.column] = values[a];
+            }
+            *theta.intercept_mut(at.output) -= self.centre.get(at.column).unwrap_or(&-1.0) * (values[a] - start[a]);
         }
         theta
     }

@@ -25,10 +25,11 @@ use crate::base::error::Result;
 use crate::base::theta::Theta;
 use crate::cost;
 use crate::dataset::Point;
+use crate::gap::Evidence;
 use crate::hessian::Hessian;
 use crate::objective::Objective;
 use crate::pass::Detail;
-use face::{Face, FaceHessian};
+use face::{Face, FaceHessians};
 use line::Line;
 use local_model::{LocalModel, Parameter};
 
@@ -40,17 +41,33 @@ pub struct ProximalNewton {
     /// What least squares can use again.
     wide: Option<Box<Wide>>,
     model: Option<Box<LocalModel>>,
-    face_hessian: Option<Box<FaceHessian>>,
+    face_hessians: FaceHessians,
     has_tried_wide: bool,
     epochs_without_model: usize,
-    /// Whether the last model was too rough for a direction that it should have followed.
+    /// Whether the last line came from a model, and whether the next should not.
+    was_modelled: bool,
     wants_face_step: bool,
+    /// Lines in a row that led to no lower point.
+    failures: usize,
 }
 
 impl ProximalNewton {
-    /// Whether the next line will be of another kind than the last.
+    pub fn note_outcome(&mut self, found_lower: bool) {
+        self.failures = if found_lower { 0 } else { self.failures + 1 };
+        self.wants_face_step |= self.was_modelled && !found_lower;
+    }
+
+    /// After a failure, whether a line of the other kind is still to be tried.
     pub fn has_another_way(&self) -> bool {
-        self.wants_face_step
+        self.failures == 1
+    }
+
+    /// What the last factor says of a least-squares `point`. Where columns are nearly dependent, that is far more than the
+    /// preconditioner can.
+    pub fn evidence(&self, objective: &Objective, hessian: &Hessian, point: &Point) -> Option<Evidence> {
+        let of_model = || self.model.as_ref().filter(|_| objective.has_constant_curvature())?.working_set();
+        let (set, columns) = self.wide.as_ref().map(|wide| wide.working_set()).or_else(of_model)?;
+        Some(certificate::at_point(set, columns, objective, hessian, point))
     }
 
     pub fn line<'a>(
@@ -62,6 +79,7 @@ impl ProximalNewton {
         small_steps: Option<SmallSteps>,
     ) -> Result<Line<'a>> {
         let (from, face) = (&point.theta, || Face::new(objective, hessian, point));
+        self.was_modelled = false;
         if small_steps.is_none() && !std::mem::replace(&mut self.has_tried_wide, true) {
             self.wide = Wide::new(objective, hessian, from)?.map(Box::new);
         }
@@ -73,13 +91,17 @@ impl ProximalNewton {
             }
         }
         if std::mem::take(&mut self.wants_face_step) || hessian.detail() == Detail::Levels {
-            return face().by_matrix(&mut self.face_hessian, lbfgs, small_steps);
+            return match hessian.detail() {
+                Detail::Diagonal => face().by_diagonal(lbfgs, small_steps),
+                _ => face().by_matrix(&mut self.face_hessians, lbfgs, small_steps),
+            };
         }
         let Some(model) = self.model(objective, hessian, point)? else {
             return face().by_diagonal(lbfgs, small_steps);
         };
-        let (to, is_resolved) = model.minimise(objective, hessian, point, lbfgs, small_steps)?;
-        self.wants_face_step = !is_resolved && from.outputs() == 1 && hessian.detail() != Detail::Diagonal;
+        let (to, is_in_doubt) = model.minimise(objective, hessian, point, lbfgs, small_steps)?;
+        // The preconditioner measures faint directions from the rows, so it takes turns with a model that is in doubt.
+        (self.was_modelled, self.wants_face_step) = (true, is_in_doubt && hessian.detail() != Detail::Diagonal);
         Ok(Line::Straight { from, to })
     }
 

@@ -78,6 +78,11 @@ impl Wide {
         Ok(Some(wide))
     }
 
+    /// The working set's matrix and columns.
+    pub(super) fn working_set(&self) -> (&ActiveSet, &[usize]) {
+        (&self.set, &self.columns)
+    }
+
     /// Relative to the dataset's origin.
     pub fn theta(&self) -> Theta {
         let mut theta = Theta::zeros(1, self.lengths.len());
@@ -103,7 +108,7 @@ impl Wide {
             let kinks: Vec<Kinks> = self.columns.iter().map(|&j| kinks_of(j)).collect();
             self.set.set_ridge(|a| penalty.l2(self.columns[a]));
             let (gradient, free) = (self.gradient(penalty), self.set.factor().members().to_vec());
-            let problem = Problem { start: &self.coef, gradient: &gradient, kinks: &kinks, residual: self.residual };
+            let problem = Problem { start: &self.coef, gradient: &gradient, kinks: &kinks, terms: self.residual };
             self.coef = self.set.minimise(&problem, objective.data.team)?.values;
             self.measure();
             let is_same_face = free == self.set.factor().members();
@@ -155,7 +160,7 @@ impl Wide {
             entrants.select_nth_unstable_by(spare, |a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
             entrants.truncate(spare);
         }
-        if inside.len() + entrants.len() > in_use + 2 * spare {
+        if inside.len() + entrants.len() > in_use + 5 * spare / 2 {
             let mut ranked = inside.clone();
             let least = ranked.select_nth_unstable_by(in_use + spare / 2, |a, b| b.total_cmp(a)).1.min(-doubt);
             self.keep(&Vec::from_iter((0..inside.len()).filter(|&a| inside[a] >= least)));
@@ -237,7 +242,7 @@ impl Wide {
             let (length, l2) = (self.lengths[j], penalty.l2(j));
             let (descent, scale) =
                 ((eagerness + self.screen.error() * self.residual) * length, length.hypot(l2.sqrt()).recip());
-            certificate.add_held(Slope { descent, scale, l1: penalty.l1(j), l2, room: f64::INFINITY });
+            certificate.add_outsider(Slope { descent, scale, l1: penalty.l1(j), l2, room: f64::INFINITY });
         }
         certificate.evidence(objective.data.baseline_loss)
     }
