@@ -157,7 +157,7 @@ def true_gap(model, X, y, weights=None):
     """The true (f - f*) / f* for any loss and penalty, with f* from SciPy's L-BFGS-B on standardised columns."""
     share, loss, coef = shares(len(y), weights), loss_of(model), np.atleast_2d(model.coef_)
     Z, mean, spread = standardise(X, share, model.fit_intercept)
-    l2 = model.l2_ if model.l2 == "auto" else model.l2
+    l2 = model.l2_ if isinstance(model.l2, str) else model.l2
     unit = np.sqrt(spread**2 + l2)
     Z = np.column_stack([Z * spread / unit, np.full(len(y), float(model.fit_intercept))])
     l1, l2 = np.append(model.l1 / unit, 0), np.append(l2 / unit**2, 0)
@@ -173,16 +173,20 @@ def true_gap(model, X, y, weights=None):
 
     theta = np.column_stack([coef * unit, model.intercept_ + coef @ mean])
     start = np.maximum(np.ravel([theta, -theta]), 0)
+    ends = zip(model.bounds or (None, None), (-np.inf, np.inf), strict=True)
+    lower, upper = (np.tile(np.append(unit * (far if end is None else end), far), len(coef)) for end, far in ends)
+    limits = optimize.Bounds(np.maximum(np.r_[lower, -upper], 0), np.maximum(np.r_[upper, -lower], 0))
     options = {"ftol": 1e-15, "gtol": 1e-12, "maxiter": 5000}
     best = 0.9 * start
     for _ in range(4):  # L-BFGS-B can stall on correlated columns, until it starts again with an empty memory
-        best = optimize.minimize(objective, best, jac=True, bounds=optimize.Bounds(0, np.inf), options=options).x
+        best = optimize.minimize(objective, best, jac=True, bounds=limits, options=options).x
     return objective(start)[0] / objective(best)[0] - 1
 
 
 def assert_optimal(model, X, y, weights=None):
     """The model says that it has converged, and it has."""
-    is_least_squares = loss_of(model) is reference.squared_error and model.l1 == 0 and model.l2 != "auto"
+    is_smooth = not np.any(model.l1) and model.bounds is None
+    is_least_squares = loss_of(model) is reference.squared_error and is_smooth and isinstance(model.l2, int | float)
     measured = gap(model, X, y, weights, model.l2) if is_least_squares else true_gap(model, X, y, weights)
     assert model.converged_
     assert model.gap_ <= model.tol
