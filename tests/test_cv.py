@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold, LeaveOneOut, RepeatedKFold, ShuffleSp
 
 from gdrs import ConvergenceWarning, GDClassifier, GDRegressor
 
-LOSSES = ["squared_error", "huber", "poisson", "gamma", "tweedie", "logistic", "softmax"]
+LOSSES = ["squared_error", "huber", "poisson", "gamma", "tweedie", "quantile", "logistic", "softmax"]
 
 
 def problem(loss, rows=240, columns=8):
@@ -139,6 +139,13 @@ def test_data_too_wide_for_sums(kind, chosen):
         y = X["size"].to_numpy() + np.sin(towns) + rng.normal(size=len(towns))
     model = GDRegressor(**{chosen: "cv"}, cv=KFold(2, shuffle=True, random_state=0)).fit(X, y)
     assert_is_real(model, sparse.csr_array(np.c_[X["size"], np.eye(1030)[towns]]) if kind == "levels" else X, y)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "softmax", "gamma"])
+def test_a_wide_ridge_for_other_losses(loss):
+    model, X, y = problem(loss, 45, 200)
+    weights = np.arange(45.0) % 4
+    assert_is_real(model.set_params(l2="cv", cv=KFold(3)).fit(X, y, weights), X, y, weights)
 
 
 def test_the_lasso_path_is_scikit_learns():

@@ -95,6 +95,13 @@ def test_folds_share_their_passes(loss):
     assert blocks.passes <= 4 * len(model.path_.strength)
 
 
+def test_a_wide_ridge_takes_no_pass_for_a_fold_or_a_strength():
+    model, X, y = problem("logistic", 40, 300)
+    blocks = Blocks(X, y, [7, 20])
+    assert_same_path(model.set_params(l2="cv").fit(X, y), clone(model).fit_blocks(blocks))
+    assert blocks.passes < len(model.path_.strength)
+
+
 def test_sorted_rows_do_no_harm():
     model, X, y = problem("logistic", 400)
     order = np.argsort(y)

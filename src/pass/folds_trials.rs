@@ -1,8 +1,6 @@
 //! Tries many models in one pass, each on its own training and held-out rows. The models lie side by side in the lanes of
 //! vectors, so a tile meets them all in one matrix product.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 use super::{Additive, Origin, Parts, Pass, Shard, Sharding, Split, TILE_VALUES};
@@ -10,7 +8,7 @@ use crate::base::error::Result;
 use crate::base::simd::{self, LANES, dispatch};
 use crate::base::theta::Theta;
 use crate::cost;
-use crate::data::{Matrix, Pick, Reading, Tile};
+use crate::data::{Centre, Matrix, Pick, Reading, Tile};
 use crate::linalg::{MatMut, MatRef};
 use crate::problem::loss::{Loss, Terms};
 
@@ -29,7 +27,9 @@ pub struct Candidate<'a> {
 #[derive(Serialize, Deserialize)]
 pub struct TryModels {
     loss: Loss,
-    origin: Arc<Origin>,
+    origin: Origin,
+    /// The centre that the intercepts have taken from the origin, if any.
+    absorbed: Vec<f64>,
     parts: Parts,
     lanes: usize,
     /// For each output, each column and then the intercept: a value for each lane.
@@ -73,8 +73,13 @@ impl Scores {
 }
 
 impl TryModels {
-    /// Only a loss of one margin may have references.
-    pub fn new(loss: Loss, origin: Arc<Origin>, parts: Parts, candidates: &[Candidate]) -> Self {
+    /// Only a loss of one margin may have references. If the origin `is_near` zero, the rows are read where they lie, and the
+    /// intercepts take its centre.
+    pub fn new(loss: Loss, (origin, is_near): (&Origin, bool), parts: Parts, candidates: &[Candidate]) -> Self {
+        let (origin, absorbed) = match is_near {
+            true => (Origin { centre: Centre::origin(), ..*origin }, origin.centre.values().to_vec()),
+            false => (origin.clone(), vec![]),
+        };
         let (mut thetas, mut references) = (Vec::from_iter(candidates.iter().map(|own| own.theta)), vec![]);
         for reference in candidates.iter().filter_map(|own| own.reference) {
             references.push(thetas.iter().position(|&known| known == reference).unwrap_or(thetas.len()));
@@ -86,6 +91,9 @@ impl TryModels {
         for (place, values) in parameters.chunks_exact_mut(lanes).enumerate() {
             let (k, j) = (place / width, place % width);
             values.iter_mut().zip(&thetas).for_each(|(value, theta)| *value = theta.padded(k)[j]);
+            if j + 1 == width {
+                values.iter_mut().zip(&thetas).for_each(|(value, theta)| *value -= simd::dot(&absorbed, theta.coef(k)));
+            }
         }
         let table = |len: usize, entry: &dyn Fn(&Split, usize) -> u8| {
             let cell = |place: usize| candidates.get(place % lanes).map_or(0, |own| entry(own.split, place / lanes));
@@ -98,6 +106,7 @@ impl TryModels {
             is_scored: table(classes, &|split, class| u8::from(!split.unseen.contains(&class))),
             loss,
             origin,
+            absorbed,
             parts,
             lanes,
             parameters,
@@ -110,9 +119,10 @@ impl TryModels {
     fn score(&self, rows: &mut Rows, scores: &mut Scores, tile: Tile) {
         let (lanes, Terms { values, slopes, curvatures, .. }) = (self.lanes, &mut rows.terms);
         for first in (0..lanes).step_by(LANES) {
-            let line = |table: &[u8], place: usize| line_at(table, place * lanes + first).map(f64::from);
+            let line = |table: &[u8], place: usize| counts_at(table, place * lanes + first);
             let references = self.references.get(first..).and_then(<[usize]>::first_chunk::<LANES>);
-            let (mut training, mut held_out, mut kept) = ([0.0; LANES], [0.0; LANES], [1.0; LANES]);
+            let (mut training, mut held_out, mut kept) =
+                ([0.0; LANES], [0.0; LANES], line_at(&scores.kept_curvature, first));
             for (i, (&part, &weight)) in rows.parts.iter().zip(&rows.weights).enumerate() {
                 if let (Tile::Dense(tile), 0) = (tile, first) {
                     // The next tile comes from memory while this one is worked on.
@@ -134,18 +144,21 @@ impl TryModels {
                 }
                 let Some(references) = references else { continue };
                 let (own, slopes) = (&curvatures[i * lanes..][..lanes], &mut slopes[i * lanes + first..][..LANES]);
-                let (now, then) = (line_at(own, first), references.map(|lane| own[lane]));
+                let (now, mut has_lost_more) = (line_at(own, first), false);
                 for l in 0..LANES {
-                    let share = now[l] / then[l];
-                    kept[l] = if (weight * in_training[l] > 0.0) & (share < kept[l]) { share } else { kept[l] };
                     slopes[l] = weighted(slopes[l], weight * in_training[l]);
+                    has_lost_more |= (weight * in_training[l] > 0.0) & (now[l] < kept[l] * own[references[l]]);
+                }
+                // Few rows set a new low, so few take a division.
+                if has_lost_more {
+                    for l in (0..LANES).filter(|&l| weight * in_training[l] > 0.0) {
+                        kept[l] = kept[l].min(now[l] / own[references[l]]);
+                    }
                 }
             }
-            for l in 0..LANES {
-                scores.training[first + l] += training[l];
-                scores.held_out[first + l] += held_out[l];
-                scores.kept_curvature[first + l] = scores.kept_curvature[first + l].min(kept[l]);
-            }
+            simd::add_scaled(&mut scores.training[first..], 1.0, &training);
+            simd::add_scaled(&mut scores.held_out[first..], 1.0, &held_out);
+            scores.kept_curvature[first..][..LANES].copy_from_slice(&kept);
         }
     }
 }
@@ -200,6 +213,11 @@ impl Pass for TryModels {
             }
             Ok(())
         })?;
+        let (of_coef, of_intercepts) = scores.gradients.split_at_mut(self.references.len() * columns);
+        of_coef
+            .chunks_exact_mut(lanes)
+            .zip(&self.absorbed)
+            .for_each(|(sums, centre)| simd::add_scaled(sums, -centre, of_intercepts));
         Ok(scores)
     }
 }
@@ -217,6 +235,15 @@ struct Rows {
 #[inline(always)]
 fn line_at<T: Copy>(values: &[T], start: usize) -> [T; LANES] {
     *values[start..].first_chunk().expect("lanes come in whole vectors")
+}
+
+#[inline(always)]
+fn counts_at(table: &[u8], start: usize) -> [f64; LANES] {
+    let (counts, mut line) = (line_at(table, start), [0.0; LANES]);
+    for l in 0..LANES {
+        line[l] = f64::from(counts[l]);
+    }
+    line
 }
 
 /// A weightless row adds nothing, even where its loss has overflowed.

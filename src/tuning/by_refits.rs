@@ -35,7 +35,7 @@ struct ByRefits<'a> {
 
 struct Refit<'a> {
     data: &'a Dataset<'a>,
-    /// The path takes this over at the first fit.
+    /// The path takes this over at the first fit. Quantiles have no such path, and keep it.
     start: Option<Start>,
     path: Option<RowPath<'a>>,
 }
@@ -75,6 +75,11 @@ pub fn with_refits<T>(
 impl Refit<'_> {
     /// The coefficients in the user's units, and their gap.
     fn advance(&mut self, penalty: &Penalty, study: &Study) -> Result<(Theta, f64)> {
+        if let Some(start) = self.start.as_mut().filter(|_| study.problem.loss.describe().quantile.is_some()) {
+            let own = Start { theta: start.theta.take(), survey: start.survey.clone() };
+            let solution = solve(Objective::new(self.data, study.under(penalty)), study.settings, own, None)?;
+            return Ok((start.theta.insert(solution.theta).clone(), solution.gap.unwrap_or(f64::INFINITY)));
+        }
         if let Some(start) = self.start.take() {
             self.path = Some(RowPath::new(Objective::new(self.data, study.under(penalty)), study.settings, start)?);
         }
@@ -101,9 +106,13 @@ impl Fitter for ByRefits<'_> {
     fn null(&mut self, overwhelming: &Penalty) -> Result<Null> {
         let solution = self.solve_aside(overwhelming, self.study.settings)?;
         self.scoring = solution.carryover.loss;
-        let Point { theta, gradient, quadratics, .. } = self.evaluate(&solution.theta)?;
+        let Point { theta, value, gradient, quadratics } = self.evaluate(&solution.theta)?;
         let mass = quadratics.iter().map(|quadratic| quadratic.mass).fold(0.0, f64::max);
-        Ok(Null { theta, gradient, curvature: mass / self.study.data.shape.weight })
+        // The pinball loss curves on average by the density of the errors at its kink, which is about this.
+        let of_kink =
+            self.scoring.describe().quantile.map(|q| q * (1.0 - q) / value).filter(|density| density.is_finite());
+        let curvature = of_kink.unwrap_or(mass / self.study.data.shape.weight);
+        Ok(Null { theta, gradient, curvature: if curvature > 0.0 { curvature } else { 1.0 } })
     }
 
     fn fit(&mut self, penalties: &[Penalty]) -> Result<Vec<Fits>> {

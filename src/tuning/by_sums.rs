@@ -45,11 +45,8 @@ impl<'a> BySums<'a> {
         study: &'a Study<'a>,
         by_part: Option<Grouped>,
         curvature: &Curvature,
-        scales: &'a [f64],
+        ridge_scales: Option<&'a [f64]>,
     ) -> Result<Self> {
-        let is_covered = |(&scale, &variance): (&f64, &f64)| scale > 0.0 || variance == 0.0;
-        let is_smooth = !(study.problem.penalty.has_l1() || study.problem.penalty.has_bounds());
-        let ridge_scales = (is_smooth && scales.iter().zip(&study.data.variance).all(is_covered)).then_some(scales);
         let of_set = |set: &TrainingSet| {
             if let Some(by_part) = &by_part {
                 return Ok(LeastSquares::new(study, set, by_part));

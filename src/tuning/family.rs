@@ -15,6 +15,8 @@ const MIXTURES: [f64; 4] = [0.01, 0.3, 3.0, 100.0];
 const OVERWHELMING: f64 = 1e30;
 /// A ridge path starts where all columns together have about this many degrees of freedom.
 const FIRST_FREEDOM: f64 = 0.1;
+/// Far outliers may make the estimate of a quantile's curvature this many times too low.
+const DOUBT_OF_DENSITY: f64 = 100.0;
 /// A lasso path starts this much above the slope that would free a coefficient, which is known only to `tol`.
 const CLEARANCE: f64 = 1.001;
 /// The weakest strength beside a row's curvature or the top. Sums in `f64` hold three digits of such a direction.
@@ -76,7 +78,8 @@ impl<'a> Family<'a> {
         if self.l1.is_none() {
             // A wild cell makes the variance far more than the squared scale, and is not to stretch the path.
             let trace: f64 = penalised().map(|j| (study.data.variance[j] / self.scales[j].powi(2)).min(1.0)).sum();
-            let strongest = null.curvature * trace.max(1.0) / FIRST_FREEDOM;
+            let doubt = if study.problem.loss.describe().quantile.is_some() { DOUBT_OF_DENSITY } else { 1.0 };
+            let strongest = doubt * null.curvature * trace.max(1.0) / FIRST_FREEDOM;
             return vec![Self { strongest, faintest: FAINTEST * null.curvature, ..self }];
         }
         let pull = |(k, j): (usize, usize)| {

@@ -27,15 +27,9 @@ impl Spectrum {
         let per_scale = Vec::from_iter((0..size).map(|j| if lower[(j, j)] > 0.0 { scales[j].recip() } else { 0.0 }));
         let mut gram = Mat::from_fn(size, size, |i, j| lower[(i, j)] * per_scale[i] * per_scale[j]);
         linalg::mirror(&mut gram);
-        let (gram, eigen) = team.uninterruptible((size as f64).powi(3), move || {
-            let eigen = gram.self_adjoint_eigen(Side::Lower);
-            (gram, eigen)
-        })?;
-        let eigen =
-            eigen.map_err(|_| Error::Invalid("the columns differ too much in size for \"cv\": rescale X".into()))?;
+        let (values, vectors) = eigen(gram.clone(), team)?;
         let xy = Vec::from_iter(xy.iter().zip(&per_scale).map(|(xy, per_scale)| xy * per_scale));
-        let (vectors, loadings) = (eigen.U().to_owned(), linalg::times(eigen.U().transpose(), &xy));
-        let values = eigen.S().column_vector().iter().map(|value| value.max(0.0)).collect();
+        let loadings = linalg::times(vectors.transpose(), &xy);
         Ok(Self { per_scale, gram, xy, vectors, values, loadings })
     }
 
@@ -43,8 +37,7 @@ impl Spectrum {
     pub fn solve(&self, penalty: &Penalty, gap_of: impl Fn(f64, f64) -> f64, tol: f64) -> (Vec<f64>, f64) {
         /// The eigenvectors are exact only beside the largest eigenvalue, so a weak ridge may need further steps.
         const MOST_STEPS: usize = 4;
-        let varying = self.per_scale.iter().position(|&per_scale| per_scale > 0.0);
-        let strength = varying.map_or(1.0, |j| penalty.l2(j) * self.per_scale[j] * self.per_scale[j]);
+        let strength = ridge_strength(penalty, &self.per_scale);
         let divided = |slopes: &[f64]| Vec::from_iter(slopes.iter().zip(&self.values).map(|(g, e)| g / (e + strength)));
         let (mut scaled, mut step, mut gap) = (vec![0.0; self.xy.len()], divided(&self.loadings), f64::INFINITY);
         for _ in 0..MOST_STEPS {
@@ -66,4 +59,17 @@ impl Spectrum {
         }
         (scaled.iter().zip(&self.per_scale).map(|(value, per_scale)| value * per_scale).collect(), gap)
     }
+}
+
+/// The rising eigenvalues and the eigenvectors of a Gram matrix, from its `lower` triangle.
+pub fn eigen(lower: Mat<f64>, team: &Team) -> Result<(Vec<f64>, Mat<f64>)> {
+    let found = team.uninterruptible((lower.nrows() as f64).powi(3), move || lower.self_adjoint_eigen(Side::Lower))?;
+    let found =
+        found.map_err(|_| Error::Invalid("the columns differ too much in size for \"cv\": rescale X".into()))?;
+    Ok((found.S().column_vector().iter().map(|value| value.max(0.0)).collect(), found.U().to_owned()))
+}
+
+/// The ridge that all the columns have once they are multiplied by `per_scale`.
+pub fn ridge_strength(penalty: &Penalty, per_scale: &[f64]) -> f64 {
+    per_scale.iter().position(|&factor| factor > 0.0).map_or(1.0, |j| penalty.l2(j) * per_scale[j] * per_scale[j])
 }

@@ -101,7 +101,12 @@ impl<'a> Study<'a> {
     }
 
     pub fn try_models(&self, loss: Loss, candidates: &[Candidate]) -> Result<Scores> {
-        self.data.run(&TryModels::new(loss, self.data.origin.clone(), self.parts.clone(), candidates))
+        /// Leaving a centre of this many deviations in a column costs its sums two digits, and saves copying every tile.
+        const NEAR: f64 = 100.0;
+        let Dataset { origin, variance, .. } = self.data;
+        let is_near =
+            variance.iter().enumerate().all(|(j, variance)| origin.centre.at(j).powi(2) <= NEAR * NEAR * variance);
+        self.data.run(&TryModels::new(loss, (origin, is_near), self.parts.clone(), candidates))
     }
 
     /// The gap of an objective of this `value`, where a whole Hessian promises a `gain` that may be `slack` times too low.

@@ -14,8 +14,10 @@ const PATIENCE: f64 = 0.5;
 const CLEAR_RISE: f64 = 0.2;
 /// A training loss under this share of the held-out loss has no more to learn from the rows.
 const INTERPOLATING: f64 = 0.01;
-/// A loss that moves by this share in a decade has all but arrived.
-const SETTLED: f64 = 1e-4;
+/// A training loss that falls by less than this share in a decade, and ever more slowly, has all but arrived.
+const SETTLED: f64 = 1e-3;
+/// A held-out loss that moves by less is level.
+const LEVEL: f64 = 1e-4;
 /// A path that has settled goes on if no penalty at all would lower the training loss by this share.
 const UNTAPPED: f64 = 0.01;
 
@@ -124,23 +126,24 @@ impl Walk {
         let is_behind = self.decades_since_best() >= PATIENCE;
         let has_found_signal = best.cv_loss + best.cv_error < first.cv_loss;
         let least_rise = if has_found_signal { best.cv_error } else { best.cv_error.max(CLEAR_RISE * best.cv_loss) };
-        let is_level = decades_ago(1).is_some_and(|then| (then.cv_loss - last.cv_loss).abs() <= SETTLED * last.cv_loss);
+        let is_level = decades_ago(1).is_some_and(|then| (then.cv_loss - last.cv_loss).abs() <= LEVEL * last.cv_loss);
         let is_interpolating = last.training_loss <= INTERPOLATING * last.cv_loss;
         if (is_behind && last.cv_loss > best.cv_loss + least_rise) || (is_interpolating && (is_behind || is_level)) {
             return Ok(true);
         }
         let (Some(then), Some(before)) = (decades_ago(1), decades_ago(2)) else { return Ok(false) };
         let (fall, earlier_fall) = (then.training_loss - last.training_loss, before.training_loss - then.training_loss);
-        let limit = if is_behind { SETTLED } else { study.tol() };
-        if fall > earlier_fall.max(0.0) || fall > limit * last.training_loss {
+        // Outliers can make the loss far larger than all that a fit can gain.
+        let size = last.training_loss.min(first.training_loss - last.training_loss);
+        let limit = (study.tol() * last.training_loss).max(f64::from(is_behind) * SETTLED * size);
+        if fall > earlier_fall.max(0.0) || fall > limit {
             return Ok(false);
         }
         // A direction of little spread, such as the difference of two timestamps, enters only after a long level stretch.
-        let shape = &study.data.shape;
-        if self.least_loss.is_none() && shape.columns < shape.counted_rows {
+        if self.least_loss.is_none() {
             self.least_loss = Some(fitter.least_loss(&family.at(family.faintest))?);
         }
-        Ok(self.least_loss.is_none_or(|least| least >= (1.0 - UNTAPPED) * last.training_loss))
+        Ok(self.least_loss.is_some_and(|least| least >= (1.0 - UNTAPPED) * last.training_loss))
     }
 }
 
@@ -150,12 +153,25 @@ fn spacing(family: &Family, study: &Study) -> (usize, usize) {
     /// From so many values on, a pass takes milliseconds.
     const LARGE: usize = 1 << 21;
     let (shape, is_parabola) = (&study.data.shape, study.problem.loss.has_constant_curvature());
-    let (is_cheap, is_large) =
-        (is_parabola && shape.columns <= super::MATRIX_FOR_EACH_SET, shape.rows * shape.columns >= LARGE);
+    let (is_cheap, is_dear) = (
+        is_parabola && shape.columns <= super::way::MATRIX_FOR_EACH_SET,
+        shape.rows * shape.columns.min(shape.rows) >= LARGE,
+    );
+    // A quantile gains little from a warm start.
+    let is_dear = is_dear || study.problem.loss.describe().quantile.is_some();
     match (family.has_l1(), is_cheap) {
         (true, true) => (25, LEAST_ON_SUMS),
         (false, true) => (7, usize::MAX),
-        (true, false) => (if is_large && !is_parabola { 6 } else { 12 }, 0),
-        (false, false) => (if is_large { 2 } else { 4 }, 0),
+        (true, false) => (
+            if is_parabola {
+                16
+            } else if is_dear {
+                6
+            } else {
+                10
+            },
+            0,
+        ),
+        (false, false) => (if is_dear { 2 } else { 4 }, 0),
     }
 }
