@@ -232,7 +232,10 @@ impl<'a> Dataset<'a> {
         }
         if !sizes.weight.is_empty() {
             let ((mean, spread), weight) = (moments.means_and_variances(true), self.shape.weight);
-            let of_column = |j| Nonzeros::from_totals(weight, sizes.weight[j], centre.at(j) + mean[j], spread[j]);
+            let of_column = |j| {
+                Nonzeros::from_totals(weight, sizes.weight[j], centre.at(j) + mean[j], spread[j])
+                    .within(sizes.least[j], sizes.greatest[j])
+            };
             self.nonzeros = (0..mean.len()).map(of_column).collect();
         }
         (self.variance, self.sizes) = (variance, sizes);

@@ -186,6 +186,16 @@ def test_a_path_crosses_a_level_stretch_to_the_difference_of_two_timestamps(loss
     assert mean_loss(model, X, y) < 1.05 * mean_loss(plain.fit(X, y), X, y)
 
 
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_an_indicator_that_is_mostly_ones_keeps_its_scale(store):
+    rng = np.random.default_rng(0)
+    X, y = 1.0 * (rng.random((300, 30)) < 0.9), rng.normal(size=300)
+    scales = np.sqrt(1 - X.mean(0))
+    assert GDRegressor(l2="auto").fit(store(X), y).l2_ == pytest.approx(scales**2 / 300)
+    model = GDRegressor(l1="cv").fit(store(X), y)
+    assert model.l1_ == pytest.approx(model.path_.strength[model.path_.cv_loss.argmin()] * scales)
+
+
 def test_noise_is_not_fitted():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(60, 30)), rng.normal(size=60)

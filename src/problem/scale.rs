@@ -109,6 +109,12 @@ impl Nonzeros {
         Self { weight, mean, variance: (variance / (1.0 - zeros) - zeros * mean * mean).max(0.0) }
     }
 
+    /// The same, for values that lie from `least` to `greatest`. What rounding leaves of the variance of an indicator's ones
+    /// would otherwise pass for its scale, and its zeros for a code.
+    pub fn within(self, least: f64, greatest: f64) -> Self {
+        Self { variance: self.variance.min((0.5 * greatest - 0.5 * least).powi(2)), ..self }
+    }
+
     /// From the weighted sums of 1, `x - centre` and its square.
     pub fn from_sums([weight, first, second]: [f64; 3], centre: f64) -> Self {
         /// Below this share of the mean square, a variance is what the subtraction left of a constant.
