@@ -201,21 +201,26 @@ impl<'a> Matrix<'a> {
 
     /// The numbers and codes, if this is a table.
     pub fn coded(&self) -> Option<&Coded<'a>> {
-        match &self.storage {
-            Storage::Coded(coded) => Some(coded),
-            Storage::Listed(whole, _) => whole.coded(),
-            _ => None,
+        if let Storage::Coded(coded) = &self.storage { Some(coded) } else { None }
+    }
+
+    /// The same if this is a table or some rows of one, and where its `rows` lie in that.
+    pub fn coded_rows(&self, rows: Range<usize>) -> Option<(&Coded<'a>, Pick<'a>)> {
+        match self.storage {
+            Storage::Listed(whole, listed) => Some((whole.coded()?, Pick::Listed(&listed[rows]))),
+            _ => Some((self.coded()?, Pick::Run(rows))),
         }
     }
 
     /// Each category's columns. Every row has exactly one 1 in each range.
     pub fn categories(&self) -> Vec<Range<usize>> {
-        self.coded().map_or(vec![], |coded| coded.ranges.clone())
+        self.coded_rows(0..0).map_or(vec![], |(coded, _)| coded.ranges.clone())
     }
 
     /// The columns that are not a category's.
     pub fn numeric_columns(&self) -> Vec<usize> {
-        self.coded().map_or_else(|| (0..self.columns).collect(), |coded| coded.numeric_columns().collect())
+        self.coded_rows(0..0)
+            .map_or_else(|| (0..self.columns).collect(), |(coded, _)| coded.numeric_columns().collect())
     }
 
     /// Whether any column is `f32`.

@@ -76,8 +76,8 @@ impl<'a> Collector<'a> {
         };
         let parts = (0..request.matrices(outputs)).map(new_part).collect();
         let (gram, selection, nonzeros) = (Gram::new(request.precision), Packed::default(), Packed::default());
-        let table = request.tabulates.then(|| Layout::of(shard.block.x).zip(shard.block.x.coded())).flatten();
-        let strips = table.map(|(layout, coded)| (Strips::new(&layout), coded.numbers.len()));
+        let table = request.tabulates.then(|| Layout::of(shard.block.x).zip(shard.block.x.coded_rows(0..0))).flatten();
+        let strips = table.map(|(layout, (coded, _))| (Strips::new(&layout), coded.numbers.len()));
         Self {
             strips,
             request,

@@ -279,11 +279,12 @@ impl Evaluate {
             }
         };
         let suits_strips = self.curvature.as_ref().is_none_or(|request| request.tabulates);
-        if let Some((layout, table)) = Layout::of(block.x).zip(block.x.coded()).filter(|_| suits_strips) {
+        if let Some(layout) = Layout::of(block.x).filter(|_| suits_strips) {
             debug_assert!(layout.levels().all(|j| centre.at(j) == 0.0));
             let mut strips = Strips::new(&layout);
             for (count, rows) in shard.runs().flat_map(|run| runs(run, STRIP_ROWS)).enumerate() {
-                strips.read(table, rows.clone(), centre);
+                let (table, pick) = block.x.coded_rows(rows.clone()).expect("only a table has a layout");
+                strips.read(table, pick, centre);
                 visit(rows, Cached::Strips(&strips))?;
                 if (count + 1).is_multiple_of(STRIPS_PER_CHECKPOINT) {
                     shard.team.checkpoint()?;

@@ -2,8 +2,6 @@
 //!
 //! Sparse rows would take longer to write out than to use, and would hide from the kernels that the numbers are dense.
 
-use std::ops::Range;
-
 use super::Layout;
 use crate::base::simd::{self, Cpu, dispatch};
 use crate::base::theta::Theta;
@@ -32,13 +30,15 @@ impl Strips {
     }
 
     /// The `centre` of every level must be zero.
-    pub fn read(&mut self, table: &Coded, rows: Range<usize>, centre: &Centre) {
-        self.resize(rows.len());
-        let (pick, stride) = (Pick::Run(rows.clone()), self.categories);
-        let (own, gaps) = self.numbers.split_at_mut(rows.len() * table.numbers.len());
-        let mut gaps = gaps.chunks_exact_mut(rows.len());
-        dispatch!(_ => for (number, strip) in table.numbers.iter().zip(own.chunks_exact_mut(rows.len())) {
-            number.values.prefetch(rows.end, rows.len());
+    pub fn read(&mut self, table: &Coded, pick: Pick, centre: &Centre) {
+        let (rows, stride) = (pick.count(), self.categories);
+        self.resize(rows);
+        let (own, gaps) = self.numbers.split_at_mut(rows * table.numbers.len());
+        let mut gaps = gaps.chunks_exact_mut(rows);
+        dispatch!(_ => for (number, strip) in table.numbers.iter().zip(own.chunks_exact_mut(rows)) {
+            if let Pick::Run(run) = &pick {
+                number.values.prefetch(run.end, rows);
+            }
             number.values.read(&pick, strip);
             if let Some((j, flags)) = number.gap.and_then(|j| Some((j, gaps.next()?))) {
                 let centre = centre.at(j as usize);
