@@ -148,6 +148,12 @@ def test_a_wide_ridge_for_other_losses(loss):
     assert_is_real(model.set_params(l2="cv", cv=KFold(3)).fit(X, y, weights), X, y, weights)
 
 
+def test_a_wild_cell_does_not_drown_a_wide_ridge():
+    model, X, y = problem("squared_error", 30, 200)
+    X[0, 0] += 1e9 * X[:, 0].std()
+    assert_is_real(model.set_params(l2="cv", cv=TimeSeriesSplit(2)).fit(X, y), X, y)
+
+
 def test_the_lasso_path_is_scikit_learns():
     X, y = raw(200, 12)
     model = GDRegressor(l1="cv", cv=KFold(4)).fit(X, y)

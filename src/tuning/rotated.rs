@@ -38,6 +38,12 @@ struct TurnedBack<'a> {
 }
 
 impl Rotation {
+    /// Whether no column is so much larger than its scale, as with a wild cell, that it would drown the others' digits.
+    pub fn suits(study: &Study, scales: &[f64]) -> bool {
+        const LARGEST_VARIANCE: f64 = 1e4;
+        scales.iter().zip(&study.data.variance).all(|(scale, &variance)| variance <= LARGEST_VARIANCE * scale * scale)
+    }
+
     /// Every column that varies has a scale above zero.
     pub fn new(study: &Study, scales: &[f64]) -> Result<Self> {
         let (data, rows, width) = (study.data, study.data.shape.rows, simd::padded(scales.len()));

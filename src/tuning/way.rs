@@ -112,7 +112,7 @@ impl Way {
                 search(&mut BySums::new(study, self.by_part.take(), &exact, is_plain_ridge.then_some(scales))?, true)?
             }
             Kind::InStep => search(&mut InStep::new(study, exact, self.has_few_parts)?, true)?,
-            Kind::Rotated if is_plain_ridge => Some(Rotation::new(study, scales)?.run(study, search)?),
+            Kind::Rotated if Rotation::suits(study, scales) => Some(Rotation::new(study, scales)?.run(study, search)?),
             Kind::Rotated | Kind::ByRefits => None,
         };
         match found {
