@@ -249,10 +249,12 @@ def test_constant_targets_and_columns(chosen):
     assert GDRegressor(**{chosen: "cv"}).fit(X, X @ [1, 2]).coef_ == pytest.approx([1, 2], rel=1e-4)
 
 
-def test_a_wild_cell_does_not_stop_a_classifier():
-    model, X, y = problem("logistic", 120, 3)
-    X[5, 0] = 1e9 * X[:, 0].std() * (1 if y[5] else -1)
-    assert model.set_params(l2="cv").fit(X, y).converged_ and model.path_.gap.max() <= 1e-8
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_wild_cell_does_not_pass_for_convergence(side):
+    """Its curvature is gone after a tiny move, and the old matrix hides all that is left to gain."""
+    model, X, y = problem("logistic", 120, 1)
+    X[5, 0] = side * 1e9 * X[:, 0].std()
+    assert_is_real(model.set_params(l2="cv", cv=TimeSeriesSplit(2)).fit(X, y), X, y)
 
 
 def test_a_path_that_falls_short_warns():

@@ -235,8 +235,9 @@ impl Walker {
         let (loss, value) = (study.problem.loss.describe(), self.loss + penalty.value(&self.theta));
         self.gap = study.gap(value, self.gain, loss.slack / self.kept_curvature.max(f64::MIN_POSITIVE), 0.0);
         let has_all_zeros = || to.iter().zip(from).all(|(&to, &from)| to != 0.0 || from == 0.0);
-        // The slack holds only as far as the rows keep their curvature along the step.
-        self.is_done = self.gap <= study.tol() && study.data.reach(&self.step) <= loss.steady_move && has_all_zeros();
+        // The slack holds only if the rows keep their curvature along the true Newton step, which may be `1 / k` times this.
+        let is_steady = || study.data.reach(&self.step) <= loss.steady_move * self.kept_curvature;
+        self.is_done = self.gap <= study.tol() && is_steady() && has_all_zeros();
         Ok(())
     }
 
