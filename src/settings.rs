@@ -47,6 +47,8 @@ pub struct Settings {
     pub l1: Strength,
     /// `None` is `"auto"`.
     pub l2: Option<Strength>,
+    /// For a stream: whether `l1` and `l2` are those that its fit chose by cross-validation.
+    pub chooses: [bool; 2],
     pub bounds: Option<Bounds>,
     /// The column whose coefficient is held at 1.
     pub offset: Option<usize>,
@@ -117,6 +119,7 @@ impl Default for Settings {
             loss: Loss::SQUARED,
             l1: Strength::ZERO,
             l2: Some(Strength::ZERO),
+            chooses: [false; 2],
             bounds: None,
             offset: None,
             fit_intercept: true,

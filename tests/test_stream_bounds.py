@@ -95,3 +95,21 @@ def test_a_new_level_is_held_back_like_the_others_of_its_category():
     for row in range(60):
         model.learn_one({"size": row % 7, "town": f"town {row // 5}"}, 2 * (row % 7) + row // 5)
     assert model.coef_.tolist() == [1] + [0] * 12
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+@pytest.mark.parametrize("columns", [8, 600])
+def test_after_cv_a_column_that_was_empty_is_penalised_whatever_its_unit(penalty, columns):
+    X, y = problems.scattered(1500, columns)
+    late = np.random.default_rng(1).normal(size=1500) * (np.arange(1500) >= 1000) * (np.arange(1500) % 3 == 0)
+    fitted = gdrs.GDRegressor(**{penalty: "cv"}, cv=2).fit(sparse.hstack([X, late[:, None]], "csr")[:1000], y[:1000])
+    found = []
+    for unit in (1e-6, 1e6):
+        rows, model = sparse.hstack([X, unit * late[:, None]], "csr"), pickled(fitted)
+        model = pickled(model.partial_fit(rows[1000:1200], (y + late)[1000:1200]))
+        found.append(model.partial_fit(rows[1200:], (y + late)[1200:]).coef_[-1] * unit)
+    assert found[0] == pytest.approx(found[1], rel=0.01)
+    assert 0.3 < found[0] < 1.2
+    scale = 1e6 * np.sqrt(np.mean(late[late != 0] ** 2))
+    strength = fitted.path_.strength[fitted.path_.cv_loss.argmin()]
+    assert getattr(model, f"{penalty}_")[-1] == pytest.approx(strength * scale ** int(penalty[1]), rel=0.02)

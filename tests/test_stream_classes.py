@@ -56,3 +56,15 @@ def test_one_wild_cell_does_not_choose_the_half_life(row, cell):
     assert (streamed(GDClassifier(half_life="auto"), wild, y, 750).half_life_ or np.inf) > 100
     if row == 749:
         assert GDRegressor(half_life="auto").partial_fit(wild, target).half_life_ != 8
+
+
+@pytest.mark.parametrize("chunk", [1, 100])
+@pytest.mark.parametrize("edges", [[3], [-3, 3]], ids=str)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_balanced_classes_agree_with_the_fit_though_their_shares_drift(sign, edges, chunk):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3))
+    X = X[np.argsort(sign * X[:, 0])]
+    y = np.digitize(3 * X[:, 0] + X[:, 1] + rng.logistic(size=2000), edges)
+    model, fitted = streamed(GDClassifier(class_weight="balanced"), X, y, chunk), GDClassifier(class_weight="balanced")
+    assert np.mean(model.predict(X) == fitted.fit(X, y).predict(X)) > 0.9

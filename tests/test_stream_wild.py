@@ -5,7 +5,7 @@ import problems
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from streams import Case, pickled, rms, state
+from streams import Case, exact_predictions, pickled, rms, state
 
 import gdrs
 
@@ -106,3 +106,26 @@ def test_a_wide_stream_sheds_the_noise_that_a_fit_to_few_rows_has_learned(loss):
     streamed = gdrs.GDRegressor(loss=loss).partial_fit(X, y)
     continued = gdrs.GDRegressor(loss=loss).fit(X[:2000], y[:2000]).partial_fit(X[2000:], y[2000:])
     assert rms(continued.predict(X) - clean) < 1.05 * rms(streamed.predict(X) - clean) < clean.std()
+
+
+@pytest.mark.parametrize("size", [1, 50, 400])
+@pytest.mark.parametrize("rows", [[0], [1], [4], [200], [399], [30, 31, 250]], ids=str)
+@pytest.mark.parametrize("cell", [1e9, 1e20, -1e100])
+def test_a_row_of_fill_values_costs_least_squares_one_direction_at_most(cell, rows, size):
+    X, y, clean = with_indicators(400)
+    wild = X.copy()
+    wild[rows] = cell
+    # To fit such a row exactly, the coefficients must add up to zero.
+    others = np.delete(np.arange(400), rows)
+    differences = X[:, 1:] - X[:, :1]
+    best = exact_predictions(differences[others], y[others], at=differences)
+    assert rms(LEAST_SQUARES.streamed(wild, y, cuts=range(0, 400, size)).predict(X) - clean) < 1.1 * rms(best - clean)
+
+
+def test_a_stream_keeps_what_a_fit_has_learned_beside_a_row_of_fill_values():
+    X, y, clean = with_indicators(1000)
+    wild = X.copy()
+    wild[100] = 1e9
+    model = gdrs.GDRegressor().fit(wild[:500], y[:500])
+    fitted = rms(model.predict(X) - clean)
+    assert rms(model.partial_fit(X[500:], y[500:]).predict(X) - clean) < fitted

@@ -9,7 +9,7 @@ use crate::base::theta::Theta;
 use crate::dataset::{Dataset, Point};
 use crate::hessian::Hessian;
 use crate::online::{OutputSummary, Summary, Tally, widest_matrix};
-use crate::pass::Quadratic;
+use crate::pass::{Quadratic, Typical};
 use crate::problem::Problem;
 use crate::problem::scale::Nonzeros;
 
@@ -55,7 +55,12 @@ pub fn summary(
         first.quadratic.as_ref().filter(|_| !problem.fit_intercept).map(|sums| sums.means_and_variances(true));
     let (means, variances) =
         moments.as_ref().map_or((&first.mean, &data.variance), |(means, variances)| (means, variances));
+    let sums = first.quadratic.as_ref().filter(|_| problem.loss.has_constant_curvature());
+    let drowned = sums.map_or_else(HashMap::new, |sums| drowned_columns(data, sums, &first.mean));
     let nonzeros_of = |j: usize| {
+        if let Some(&column) = drowned.get(&j) {
+            return column;
+        }
         let is_mostly_zero =
             typical.get(&j).is_some_and(|&median| median == 0.0) || (data.shape.sparse && !typical.contains_key(&j));
         let guess = || guess_nonzeros(centre[j] + means[j], variances[j], is_mostly_zero, weight);
@@ -69,26 +74,47 @@ pub fn summary(
         mass: part.mass,
         mean: part.mean.clone(),
         diagonal: part.diagonal.clone(),
-        quadratic: part.quadratic.clone().filter(|_| is_narrow),
+        quadratic: part.quadratic.clone().filter(|_| is_narrow && drowned.is_empty()),
     });
+    let mut curvatures: Vec<Curvature> = curvatures.collect();
+    for (&j, column) in &drowned {
+        let share = column.weight / weight;
+        curvatures[0].mean[j] = if problem.fit_intercept { share * column.mean - centre[j] } else { 0.0 };
+        curvatures[0].diagonal[j] = share
+            * if problem.fit_intercept { column.squared_scale(weight) } else { column.variance + column.mean.powi(2) };
+    }
     let (point, target_origin) = (
         Point { theta: point.theta.clone(), value: point.value, gradient: point.gradient.clone(), quadratics: vec![] },
         data.origin.target,
     );
-    let measured = Measured {
-        problem,
-        weight,
-        centre,
-        curvatures: curvatures.collect(),
-        point,
-        theta: theta.clone(),
-        target_origin,
-    };
+    let measured = Measured { problem, weight, centre, curvatures, point, theta: theta.clone(), target_origin };
     let declared = columns.iter().map(|&j| data.declared_column(j as usize) as u32).collect();
     lazy(move || {
         let outputs = (0..measured.theta.outputs()).map(|k| measured.output(k, &columns)).collect();
         Summary { columns: declared, nonzeros, faded_weight: weight, outputs }
     })
+}
+
+/// A row of fill values leaves no digits in the sums of its columns. A stream then carries on as if the columns were
+/// uncorrelated, and takes those ones' statistics from the sample's medians.
+fn drowned_columns(data: &Dataset, sums: &Quadratic, mean: &[f64]) -> HashMap<usize, Nonzeros> {
+    /// Past this many times its usual variance, a column's products with another keep under six digits.
+    const DROWNED: f64 = 1e10;
+    /// Columns that are merely spiky have their large values in different rows, and correlate less than this.
+    const ALIKE: f64 = 1.0 - 1e-8;
+    let is_spiky = |own: &&Typical| own.deviation > 0.0 && data.variance[own.column] > DROWNED * own.deviation.powi(2);
+    let spiky: Vec<&Typical> = data.shape.sample.columns.iter().filter(is_spiky).collect();
+    let gram = (spiky.len() >= 2).then(|| sums.centred_gram(mean, 1.0, &Team::alone()).ok().flatten()).flatten();
+    let Some(gram) = gram else { return HashMap::new() };
+    let are_alike = |i: usize, j: usize| {
+        i != j && gram[(i.max(j), i.min(j))].abs() > ALIKE * gram[(i, i)].sqrt() * gram[(j, j)].sqrt()
+    };
+    let usual = |&Typical { median, deviation, differing, .. }: &Typical| match (median, f64::from(differing)) {
+        (0.0, share) => Nonzeros { weight: share * data.shape.weight, mean: deviation, variance: 0.0 },
+        (_, share) => Nonzeros { weight: data.shape.weight, mean: median, variance: share * deviation * deviation },
+    };
+    let drowned = spiky.iter().filter(|own| spiky.iter().any(|other| are_alike(own.column, other.column)));
+    drowned.map(|own| (own.column, usual(own))).collect()
 }
 
 /// Counting the non-zeros would slow a narrow fit. The two moments give their share for an indicator, and for any other

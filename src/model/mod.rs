@@ -22,6 +22,7 @@ use crate::cost::BRIEF;
 use crate::data::{Block, Csr, Indices, Matrix, Storage, Values};
 use crate::online::{self, Call, Stream, Tally};
 use crate::problem::loss::Loss;
+use crate::problem::penalty::Strength;
 use crate::problem::scale::Nonzeros;
 use crate::settings::Settings;
 use crate::solve::textbook::Moments;
@@ -165,7 +166,12 @@ impl Model {
 
     fn begin_stream(&mut self) {
         if let Learner::Fitted(summary) = &self.learner {
-            self.learner = Learner::Stream(Box::new(summary.stream(self.loss, &self.theta, &self.tally)));
+            let mut stream = summary.stream(self.loss, &self.theta, &self.tally);
+            if let (Some(_), Strengths { l1, l2, .. }) = (&self.report.path, &self.strengths) {
+                stream.chosen =
+                    Arc::new(summary.chosen([l1, l2.as_ref().unwrap_or(&Strength::ZERO)], self.tally.weight));
+            }
+            self.learner = Learner::Stream(Box::new(stream));
         }
     }
 
@@ -213,7 +219,11 @@ impl Model {
         let block = balanced.as_ref().unwrap_or(block);
         match settings.fixed_rate {
             Some(rate) => self.take_textbook_steps(block, (self.textbook_loss(settings), rate), settings, team)?,
-            None => self.stream(settings, team, |stream, call| stream.learn(block, call))?,
+            None => {
+                let before = settings.is_balanced.then(|| self.class_totals.clone());
+                let class_totals = before.as_deref().map(|before| [before, &totals]);
+                self.stream(settings, team, |stream, call| stream.learn(block, Call { class_totals, ..call }))?;
+            }
         }
         (self.class_totals, self.strengths, self.report.verdict) = (totals, Strengths::of(settings), None);
         Ok(())
@@ -288,7 +298,8 @@ impl Model {
         let fitted = matches!(self.learner, Learner::Fitted(_)).then(|| self.learner.clone());
         self.begin_stream();
         let Learner::Stream(stream) = &mut self.learner else { unreachable!("refused by check_settings") };
-        let outcome = learn(stream, Call { theta: &mut self.theta, tally: &mut self.tally, settings, team });
+        let outcome =
+            learn(stream, Call { theta: &mut self.theta, tally: &mut self.tally, settings, team, class_totals: None });
         match (&outcome, fitted) {
             (Ok(()), _) => self.loss = stream.loss(settings.loss),
             (Err(_), Some(fitted)) => self.learner = fitted,

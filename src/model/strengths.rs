@@ -52,14 +52,14 @@ fn archived(archive: &mut Archive, name: &str, strength: &Strength, columns: usi
 impl Model {
     /// The lasso penalty in use for each column.
     pub fn l1(&self) -> Vec<f64> {
-        self.each_column(&self.strengths.l1)
+        self.with_chosen(0, self.each_column(&self.strengths.l1))
     }
 
     /// The ridge penalty in use for each column.
     pub fn l2(&self) -> Vec<f64> {
         let Tally { weight, squared_weight, .. } = self.tally;
         if self.strengths.l2.is_some() || weight == 0.0 {
-            return self.each_column(self.strengths.l2.as_ref().unwrap_or(&Strength::ZERO));
+            return self.with_chosen(1, self.each_column(self.strengths.l2.as_ref().unwrap_or(&Strength::ZERO)));
         }
         let faded_weight = match &self.learner {
             Learner::Textbook { .. } | Learner::Targets(_) => weight,
@@ -73,6 +73,15 @@ impl Model {
     /// The column whose coefficient is held at 1.
     pub fn offset(&self) -> Option<usize> {
         self.strengths.offset
+    }
+
+    /// After `"cv"`, a stream's later columns have strengths that follow their scales.
+    fn with_chosen(&self, which: usize, mut by_column: Vec<f64>) -> Vec<f64> {
+        if let Learner::Stream(stream) = &self.learner {
+            stream.write_chosen(which, self.tally.weight, &mut by_column);
+        }
+        self.offset().into_iter().for_each(|offset| by_column[offset] = 0.0);
+        by_column
     }
 
     fn each_column(&self, strength: &Strength) -> Vec<f64> {

@@ -210,6 +210,17 @@ impl Update<'_> {
         Ok(())
     }
 
+    #[cold]
+    fn learn_squares_singly(&mut self, block: &Block) -> Result<()> {
+        if self.tally.rows > 0.0 {
+            self.review(0);
+            self.solve_afresh(0)?;
+        } else {
+            self.stream.memories[0].next_review = 1.0;
+        }
+        self.learn_one_by_one(block, Pick::Run(0..block.y.len()))
+    }
+
     fn add_squares(&mut self, block: &Block) -> Result<()> {
         let (stream, is_centred) = (&mut *self.stream, self.settings.fit_intercept);
         let aged = stream.memories[0].forgets().then(|| {
@@ -220,8 +231,14 @@ impl Update<'_> {
         let piece = Piece { x: block.x, rows: Pick::Run(0..block.y.len()), layout: &stream.layout };
         let own_intercept = stream.memories[0].outputs[0].own_intercept;
         let targets = Targets { values: block.y, less: own_intercept, masses: aged.as_deref().or(block.weights) };
+        let earlier_cells = stream.cells.clone();
         let (products, centre) =
             piece.products(targets, is_centred, self.team, Some((&mut stream.cells, block.weights)))?;
+        if self.may_have_wild_row(|j| products.column(j)[0], block.total_weight) {
+            self.stream.cells = earlier_cells;
+            return self.learn_squares_singly(block);
+        }
+        let stream = &mut *self.stream;
 
         // The rows' errors under the coefficients that users see are a linear form in `(x, target, 1)`.
         let (memory, columns) = (&mut stream.memories[0], &stream.layout.matrix);

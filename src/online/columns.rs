@@ -272,7 +272,8 @@ impl Update<'_> {
         let stream = &mut *self.stream;
         for &slot in slots {
             let (column, cells) = (stream.layout.matrix[slot], stream.cells_at(slot));
-            let (l1, l2) = (self.restrictions.l1(column), self.restrictions.l2(column));
+            let unit = stream.memories[0].units[slot];
+            let (l1, l2) = (self.restrictions.kinks(column, unit).l1, self.restrictions.l2(column, unit));
             let beliefs = stream.memories.iter().flat_map(|memory| {
                 memory.outputs.iter().map(move |output| {
                     let Head { sums, coef, anchor, .. } = &output.head;

@@ -13,7 +13,7 @@ use super::sums::Sums;
 use crate::base::error::Result;
 use crate::base::parallel::Team;
 use crate::base::simd::{self, Buffer, Cpu};
-use crate::problem::penalty::soft_threshold;
+use crate::problem::penalty::{Kinks, soft_threshold};
 
 /// Coefficients whose squared errors are this many times the targets' own squares have met a wild cell. A step from them
 /// would be the difference of two huge numbers, so the minimum is sought from zero.
@@ -50,7 +50,7 @@ pub struct Restraint<'a> {
 #[derive(Clone)]
 pub struct Scratch {
     /// The current row less the mean.
-    deviation: Buffer,
+    pub deviation: Buffer,
     ridge: Buffer,
     row: Buffer,
     step: Buffer,
@@ -69,17 +69,21 @@ impl Restraint<'_> {
         self.restrictions.has_kinks
     }
 
+    fn kinks(&self, j: usize) -> Kinks {
+        self.restrictions.kinks(self.columns[j], self.units[j])
+    }
+
     fn l1(&self, j: usize) -> f64 {
-        self.weight * self.restrictions.l1(self.columns[j])
+        self.weight * self.kinks(j).l1
     }
 
     fn confined(&self, j: usize, coef: f64) -> f64 {
-        self.restrictions.confined(self.columns[j], coef)
+        self.kinks(j).clamp(coef)
     }
 
     /// The first kink that `coef` meets on its way along `step`, and the share of the step that takes it there.
     fn next_kink(&self, j: usize, coef: f64, step: f64) -> (f64, f64) {
-        let bound = self.restrictions.bounds(self.columns[j])[usize::from(step > 0.0)];
+        let bound = if step > 0.0 { self.kinks(j).upper } else { self.kinks(j).lower };
         let kink = if coef * step < 0.0 && self.l1(j) > 0.0 && bound * step > 0.0 { 0.0 } else { bound };
         (kink, if step == 0.0 { f64::INFINITY } else { (kink - coef) / step })
     }
@@ -107,16 +111,16 @@ impl Head {
             *ridge = if unit > 0.0 { (strength * unit).max(SMALLEST) } else { 0.0 };
         }
         if restraint.restrictions.has_l2 {
-            for (ridge, &column) in ridge.iter_mut().zip(restraint.columns) {
-                *ridge += if *ridge > 0.0 { restraint.weight * restraint.restrictions.l2(column) } else { 0.0 };
+            for ((ridge, &column), &unit) in ridge.iter_mut().zip(restraint.columns).zip(restraint.units) {
+                *ridge += if *ridge > 0.0 { restraint.weight * restraint.restrictions.l2(column, unit) } else { 0.0 };
             }
         }
     }
 
     /// Zeroes the ridge of the columns whose coefficients lie on a kink.
     fn keep_to_support(&self, restraint: &Restraint, ridge: &mut [f64]) {
-        for ((ridge, &coef), &column) in ridge.iter_mut().zip(self.coef.iter()).zip(restraint.columns) {
-            *ridge = if restraint.restrictions.pins(column, coef) { 0.0 } else { *ridge };
+        for j in (0..self.sums.columns()).filter(|&j| restraint.kinks(j).is_at(self.coef[j])) {
+            ridge[j] = 0.0;
         }
     }
 
@@ -240,7 +244,7 @@ impl Head {
             }
             let mut has_entered = false;
             for j in (0..columns).filter(|&j| ridge[j] > 0.0) {
-                let (coef, is_pinned) = (self.coef[j], restraint.restrictions.pins(restraint.columns[j], self.coef[j]));
+                let (coef, is_pinned) = (self.coef[j], restraint.kinks(j).is_at(self.coef[j]));
                 let curvature = self.sums.column(j)[0] + ridge[j];
                 let best_under =
                     |l1: f64| restraint.confined(j, soft_threshold(downhill[j] + curvature * coef, l1) / curvature);

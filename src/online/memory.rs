@@ -23,6 +23,8 @@ pub struct Memory {
     pub prior_share: f64,
     pub next_review: f64,
     pub recent_loss: f64,
+    /// Under a log link: the logarithm of how far the curvature of the rows has outgrown their sums.
+    pub level_drift: f64,
     /// The squared scales of the matrix's columns at the last review.
     pub units: Buffer,
     pub outputs: Vec<Output>,
@@ -66,6 +68,7 @@ impl Memory {
             prior_share: 1.0,
             next_review: 1.0,
             recent_loss: 0.0,
+            level_drift: 0.0,
             units,
             outputs: vec![output; outputs],
         }
@@ -118,6 +121,18 @@ impl Memory {
             if output.head.sums.mean[target] != 0.0 {
                 output.head.sums.mean[target] += std::mem::take(&mut output.own_intercept);
             }
+        }
+    }
+
+    /// Makes every remembered parabola, and the prior with them, `factor` times as steep.
+    pub fn rescale(&mut self, factor: f64) {
+        self.clock += factor.ln();
+        for output in &mut self.outputs {
+            output.head.sums.fade(factor);
+            output.head.unsettle();
+            output.head.strength *= factor;
+            (output.masses, output.squared_slopes) =
+                (factor * output.masses, factor * (factor * output.squared_slopes));
         }
     }
 
@@ -181,6 +196,11 @@ impl Memory {
 }
 
 impl Output {
+    /// The mean margin of the remembered rows, but for the tail's share.
+    pub fn level(&self) -> f64 {
+        self.head.sums.mean[self.head.sums.columns()] + self.own_intercept
+    }
+
     pub fn intercept(&self) -> f64 {
         self.head.sums.intercept(&self.head.coef) + self.own_intercept
     }

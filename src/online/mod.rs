@@ -10,13 +10,17 @@
 mod archive;
 mod bulk;
 mod cells;
+mod chosen;
 mod columns;
 mod evidence;
 mod factor;
 mod head;
+mod log_link;
 mod memory;
 mod newton;
+mod opening;
 mod parabola;
+mod quantile;
 mod residual_sums;
 mod restrictions;
 mod review;
@@ -28,6 +32,7 @@ mod sums;
 mod tail;
 mod tally;
 mod targets;
+mod wild_rows;
 
 pub use archive::{Archive, misfit};
 pub use columns::widest_matrix;
@@ -35,9 +40,10 @@ pub use rows::{check_block, for_each_tile, is_ordinary};
 pub use summary::{OutputSummary, Summary, archive_nonzeros};
 pub use tally::{Tally, age, remembered_rows, retention};
 
+use std::sync::Arc;
+
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Team;
-use crate::base::random::Permutation;
 use crate::base::simd::{self, Buffer};
 use crate::base::theta::Theta;
 use crate::data::{Block, Pick};
@@ -45,12 +51,13 @@ use crate::problem::loss::Loss;
 use crate::problem::scale::{Nonzeros, effective_weight};
 use crate::settings::Settings;
 use cells::{Cells, Line, Scaling};
+use chosen::Chosen;
 use columns::Layout;
 use memory::Memory;
 use restrictions::Restrictions;
 use review::Prior;
 use tail::Tail;
-use targets::{LabelOrder, ResidualScale, are_sorted};
+use targets::{LabelOrder, ResidualScale};
 
 /// What `half_life="auto"` runs side by side. Between two of them, the nearer loses only a few percent.
 const HALF_LIVES: [f64; 5] = [f64::INFINITY, 4096.0, 512.0, 64.0, 8.0];
@@ -72,6 +79,7 @@ pub struct Stream {
     tail_length: f64,
     labels: LabelOrder,
     residuals: ResidualScale,
+    pub chosen: Arc<Chosen>,
     spare: Spare,
 }
 
@@ -106,6 +114,8 @@ struct Scratch {
     variances: Vec<f64>,
     parabolas: parabola::Parabolas,
     losses: [f64; HALF_LIVES.len()],
+    /// Of the last parabola learned, at its new margin.
+    slope: f64,
 }
 
 impl Scratch {
@@ -126,6 +136,7 @@ impl Scratch {
             variances: vec![0.0; outputs],
             parabolas: Default::default(),
             losses: Default::default(),
+            slope: 0.0,
         }
     }
 }
@@ -136,6 +147,8 @@ pub struct Call<'a> {
     pub tally: &'a mut Tally,
     pub settings: &'a Settings,
     pub team: &'a Team<'a>,
+    /// If the rows are weighted to balance the classes: each class's total weight before them, and with them.
+    pub class_totals: Option<[&'a [f64]; 2]>,
 }
 
 /// A stream during a call.
@@ -165,6 +178,7 @@ impl Stream {
             tail_length: 0.0,
             labels: LabelOrder { counts: vec![0.0; classes], ..LabelOrder::default() },
             residuals: ResidualScale::default(),
+            chosen: Arc::default(),
             spare: Spare::default(),
         }
     }
@@ -266,9 +280,14 @@ impl Stream {
     }
 
     fn update(&mut self, call: Call, learn: impl FnOnce(&mut Update) -> Result<()>) -> Result<()> {
-        let Call { theta, tally, settings, team } = call;
+        let Call { theta, tally, settings, team, class_totals } = call;
+        for which in (0..2).filter(|&which| !settings.chooses[which]) {
+            if self.chosen.strengths[which] > 0.0 {
+                Arc::make_mut(&mut self.chosen).strengths[which] = 0.0;
+            }
+        }
         let known = self.spare.restrictions.take().filter(|known| known.are_of(settings) && !self.is_edited);
-        let mut restrictions = known.unwrap_or_else(|| Box::new(Restrictions::new(settings)));
+        let mut restrictions = known.unwrap_or_else(|| Box::new(Restrictions::new(settings, &self.chosen)));
         let has_new_bounds = restrictions.confine_new_columns(theta);
         if self.is_edited {
             self.take_edits(theta, tally)?;
@@ -281,6 +300,7 @@ impl Stream {
         let mut update =
             Update { stream, scratch: &mut scratch, theta, tally, settings, team, loss, restrictions: &restrictions };
         update.adopt_settings();
+        class_totals.into_iter().for_each(|totals| update.follow_class_weights(totals));
         learn(&mut update)?;
         update.put_back();
         self.publish_matrix(theta);
@@ -362,50 +382,5 @@ impl Update<'_> {
     /// The weight that counts as one observation.
     fn unit_weight(&self) -> f64 {
         self.tally.weight / effective_weight(self.tally.weight, self.tally.squared_weight)
-    }
-
-    /// Follows any change of the half-life, or of what sets the prior.
-    fn adopt_settings(&mut self) {
-        let has_rows = self.tally.rows > 0.0;
-        if self.stream.prior.is_none() && has_rows {
-            self.shrink_fitted_tail();
-        }
-        let (prior, stream, stated) =
-            (self.prior(), &mut *self.stream, [self.settings.half_life.unwrap_or(f64::INFINITY)]);
-        let half_lives = if self.settings.auto_half_life { &HALF_LIVES[..] } else { &stated };
-        let has_half_lives = stream.memories.iter().map(|memory| &memory.half_life).eq(half_lives);
-        if has_half_lives && stream.prior == Some(prior) {
-            return;
-        }
-        if !has_half_lives {
-            let (parts, outputs, leader) = (stream.parts(), self.theta.outputs(), std::mem::take(&mut stream.leader));
-            let of_leader =
-                stream.tail.beliefs.chunks_exact(parts).map(|beliefs| &beliefs[leader * outputs..][..outputs]);
-            stream.tail.beliefs =
-                of_leader.flat_map(|own| std::iter::repeat_n(own, half_lives.len())).flatten().copied().collect();
-            stream.memories =
-                half_lives.iter().map(|&half_life| stream.memories[leader].with_half_life(half_life)).collect();
-        }
-        // The coefficients follow with the first row, which is still scored by the old ones.
-        for index in (0..half_lives.len()).rev().filter(|_| has_rows) {
-            self.review(index);
-            self.stream.memories[index].renew_prior(self.tally.rows);
-        }
-        self.stream.prior = Some(prior);
-    }
-
-    /// A shuffle of the rows with weight, if they are sorted by target and outnumber all before them. With forgetting
-    /// their order is meant, and to exact sums it is nothing.
-    fn mixed_order(&self, block: &Block, grows_wide: bool) -> Option<Vec<usize>> {
-        let (classes, forgets) = (self.stream.labels.counts.len(), self.stream.memories.iter().any(Memory::forgets));
-        let is_large = !forgets && block.counted_rows as f64 >= self.tally.rows.max(32.0);
-        let is_exact = self.loss.has_constant_curvature() && self.stream.tail.is_empty() && !grows_wide;
-        let targets = counted_rows(block).map(|row| block.y[row]);
-        let is_sorted = || if classes > 0 { self.stream.labels.ends_runs(targets) } else { are_sorted(targets) };
-        (is_large && !is_exact && is_sorted()).then(|| {
-            let (rows, mut order): (Vec<usize>, _) = (counted_rows(block).collect(), vec![]);
-            Permutation::new(rows.len(), 0).fill(0..rows.len(), &mut order);
-            order.into_iter().map(|place| rows[place]).collect()
-        })
     }
 }

@@ -2,12 +2,14 @@
 //! own parabolas are then taken where it ends. There is one memory, and no tail.
 
 use super::bulk::{Piece, Targets};
+use super::head::Head;
+use super::row::recency;
 use super::sums::Sums;
-use super::{Update, age, for_each_tile};
+use super::{Update, age, for_each_tile, log_link};
 use crate::base::error::Result;
 use crate::base::simd::{self, Buffer, SimdBase, dispatch};
 use crate::data::{Block, Pick};
-use crate::problem::loss::Terms;
+use crate::problem::loss::{Link, Terms};
 use crate::problem::scale::WILD;
 
 /// A piece's rows under the current coefficients. Margins and masses hold one output after another.
@@ -31,6 +33,12 @@ impl Update<'_> {
         const FIRST_PIECE: usize = 512;
         /// Bounds the working space.
         const MOST_MARGINS: usize = 1 << 18;
+        let has_link = self.loss.link() != Link::Identity;
+        while has_link && (self.tally.rows <= log_link::FIRST_ROWS || self.has_only_zeros()) && !order.is_empty() {
+            self.learn_one_by_one(block, Pick::Listed(&order[..1]))?;
+            order = &order[1..];
+        }
+        self.stream.publish_matrix(self.theta);
         while !order.is_empty() {
             let longest =
                 (self.stream.memories[0].half_life as usize).min(FIRST_PIECE.max(MOST_MARGINS / self.theta.outputs()));
@@ -46,6 +54,13 @@ impl Update<'_> {
     fn learn_piece(&mut self, block: &Block, rows: Pick) -> Result<()> {
         let picked = (0..rows.count()).map(|place| rows.row(place));
         let (targets, mut weights): (Vec<f64>, Vec<f64>) = picked.map(|row| (block.y[row], block.weight(row))).unzip();
+        let (margins, mut terms) = (self.margins(block, &rows)?, Terms::default());
+        self.loss.at_rows(&targets, &margins, &mut terms);
+        if self.moves_the_level(&weights, &terms) {
+            self.learn_one_by_one(block, rows)?;
+            self.stream.publish_matrix(self.theta);
+            return Ok(());
+        }
         let piece = Piece { x: block.x, rows: rows.clone(), layout: &self.stream.layout };
         piece.count_cells(&mut self.stream.cells, Some(&weights), self.team)?;
         self.tally.count(rows.count(), simd::sum(&weights), simd::dot(&weights, &weights));
@@ -60,21 +75,28 @@ impl Update<'_> {
             rows: rows.clone(),
             earlier: self.stream.memories[0].outputs.iter().map(|output| output.head.sums.clone()).collect(),
             retention,
-            margins: self.margins(block, &rows)?,
+            margins,
             targets,
             weights,
-            terms: Terms::default(),
+            terms,
             masses: vec![],
         };
-        self.loss.at_rows(&batch.targets, &batch.margins, &mut batch.terms);
         self.tally.record_loss(simd::dot(&batch.weights, &batch.terms.values), simd::sum(&batch.weights), retention);
-        let far: Vec<(usize, f64)> = self
-            .far_rows(block, &rows)?
-            .into_iter()
-            .map(|place| (rows.row(place), std::mem::take(&mut batch.weights[place])))
-            .collect();
+        let mut far = self.far_rows(block, &rows)?;
+        if self.loss.link() != Link::Identity {
+            let level = self.stream.memories[0].outputs[0].level();
+            far.extend((0..rows.count()).filter(|&i| log_link::is_far(batch.targets[i], batch.margins[i], level)));
+            far.sort_unstable();
+            far.dedup();
+        }
+        let far: Vec<(usize, f64)> =
+            far.into_iter().map(|place| (rows.row(place), std::mem::take(&mut batch.weights[place]))).collect();
         self.stream.memories[0].units.copy_from_slice(&self.scratch.live_units);
+        let start = self.stream.memories[0].outputs[0].head.coef.clone();
         self.settle(&mut batch)?;
+        if let Some(growth) = self.curvature_growth() {
+            self.follow_piece(&batch.earlier[0], [growth, retention], &start)?;
+        }
         for (row, weight) in far {
             for_each_tile(block.x, &Pick::Listed(&[row]), |_, tile| {
                 self.load(tile, 0);
@@ -84,6 +106,26 @@ impl Update<'_> {
         }
         self.stream.publish_matrix(self.theta);
         Ok(())
+    }
+
+    /// Under a log link: whether these rows would raise the means so far that the earlier parabolas would not hold.
+    fn moves_the_level(&self, weights: &[f64], terms: &Terms) -> bool {
+        const FAR: f64 = 0.5;
+        let mass = || self.stream.memories[0].outputs[0].head.sums.mass + simd::dot(weights, &terms.curvatures);
+        self.curvature_growth().is_some() && -simd::dot(weights, &terms.slopes) > FAR * mass()
+    }
+
+    /// Has the `earlier` rows' curvature follow their margins, which have moved with the coefficients from `start`.
+    fn follow_piece(&mut self, earlier: &Sums, [growth, retention]: [f64; 2], start: &[f64]) -> Result<()> {
+        let memory = &mut self.stream.memories[0];
+        let Head { sums, coef, .. } = &memory.outputs[0].head;
+        let pull = retention * earlier.mass * (sums.intercept(coef) - earlier.intercept(coef));
+        let (mut change, mut moment) = (coef.clone(), simd::zeros(coef.len()));
+        simd::add_scaled(&mut change, -1.0, start);
+        earlier.multiply(&change, &mut moment);
+        (0..sums.columns()).for_each(|j| moment[j] = retention * moment[j] + pull * (earlier.mean[j] - sums.mean[j]));
+        memory.follow_margins(growth, pull, (1.0, &moment));
+        self.solve_if_unsettled(0)
     }
 
     fn margins(&self, block: &Block, rows: &Pick) -> Result<Vec<f64>> {
@@ -140,6 +182,9 @@ impl Update<'_> {
         }
         for reviews in 1.. {
             self.descend(batch)?;
+            if reviews == 1 && !self.loss.is_of_classes() {
+                self.measure_noise(batch);
+            }
             if !is_due {
                 break;
             }
@@ -156,6 +201,16 @@ impl Update<'_> {
             self.replace_parabolas(batch)?;
         }
         Ok(())
+    }
+
+    /// Counts the rows in the recent means whose quotient is the noise.
+    fn measure_noise(&mut self, batch: &Batch) {
+        let (count, output) = (batch.targets.len() as f64, &mut self.stream.memories[0].outputs[0]);
+        let share = (count * recency(self.tally.rows)).min(1.0);
+        let squares: f64 =
+            batch.weights.iter().zip(&batch.terms.slopes).map(|(weight, slope)| (weight * slope).powi(2)).sum();
+        output.squared_slopes += share * (squares / count - output.squared_slopes);
+        output.masses += share * (simd::sum(&batch.masses) / count - output.masses);
     }
 
     /// The sums hold the rows' parabolas at the coefficients, on top of the earlier ones.
@@ -223,7 +278,8 @@ impl Update<'_> {
             for (place, i) in (k * count..(k + 1) * count).enumerate() {
                 let (margin, slope, weight) = (batch.margins[i], batch.terms.slopes[i], batch.weights[place]);
                 let curvature = shaping.curvature(batch.targets[place], margin, slope, batch.terms.curvatures[i]);
-                (batch.masses[i], lowest[place]) = (weight * curvature, margin - slope / curvature);
+                (batch.masses[i], lowest[place]) =
+                    if weight > 0.0 { (weight * curvature, margin - slope / curvature) } else { (0.0, 0.0) };
             }
             let targets = Targets {
                 values: &lowest,

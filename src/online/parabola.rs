@@ -1,7 +1,9 @@
 //! A stream cannot come back to a row, so it remembers the row's loss as a parabola in each margin. For the squared
 //! loss that is exact. For the others all depends on where the parabola is taken, and how steep it is made.
 
-use crate::problem::loss::{Loss, Terms};
+use super::log_link;
+use super::quantile::kink_variance;
+use crate::problem::loss::{Link, Loss, Terms};
 
 /// A row whose margin has more variance than this lies far from all before it, as one with a fill value does. At face
 /// value it would pin a coefficient for good, so it is weakened until its variance is [`TAMED_VARIANCE`].
@@ -34,6 +36,8 @@ pub struct Shaping {
     pub usual_residual: f64,
     /// For classes: whether they come in long runs.
     pub is_sorted: bool,
+    /// For a log link: whether there has yet to be a positive target.
+    pub has_only_zeros: bool,
 }
 
 #[derive(Default)]
@@ -59,6 +63,9 @@ impl Shaping {
     /// The curvature to remember a row by.
     #[inline(always)]
     pub fn curvature(&self, target: f64, margin: f64, slope: f64, curvature: f64) -> f64 {
+        if self.loss.link() != Link::Identity {
+            return log_link::expected_curvature(self.loss.link(), margin);
+        }
         let own = self.loss.steady_curvature(target, margin, slope, curvature);
         if self.is_sorted { own.max(bounding_curvature(slope.abs())) } else { own }
     }
@@ -92,28 +99,26 @@ impl Parabolas {
             self.found.push(Parabola { mass: row.weight, residual: -slope });
         } else if shaping.loss.is_of_residual() {
             self.found.push(of_residual(shaping, row));
+        } else if shaping.loss.link() != Link::Identity {
+            self.found.push(log_link::parabola(shaping, row));
         } else {
             self.find_ahead(shaping, row);
         }
     }
 
-    /// Takes the parabolas at the margins that the row will have once it is learned.
+    /// Takes a classifier's parabolas at the margins that the row will have once it is learned.
     fn find_ahead(&mut self, shaping: &Shaping, row: &Prediction) {
         let least_variance = row.variances.iter().copied().fold(f64::INFINITY, f64::min) * shaping.unit_weight;
         let is_wild = least_variance > WILD_VARIANCE && least_variance.is_finite();
         // Shrinking the whole row keeps the side of the boundary that it is on.
-        let shrink =
-            if is_wild && shaping.loss.is_of_classes() { (TAMED_VARIANCE / least_variance).sqrt() } else { 1.0 };
+        let shrink = if is_wild { (TAMED_VARIANCE / least_variance).sqrt() } else { 1.0 };
         self.start.clear();
         self.start.extend(row.margins.iter().map(|margin| shrink * margin));
         self.look_ahead(shaping.loss, row, shrink);
         for (k, (&margin, start)) in self.margins.iter().zip(&self.start).enumerate() {
             let slope = self.terms.slopes[k];
             let curvature = shaping.curvature(row.target, margin, slope, self.terms.curvatures[k]);
-            let mut mass = row.weight * curvature * shrink * shrink;
-            if !shaping.loss.is_of_classes() {
-                mass *= damping(mass, row.variances[k]);
-            }
+            let mass = row.weight * curvature * shrink * shrink;
             self.found.push(Parabola { mass, residual: (margin - start - slope / curvature) / shrink });
         }
     }
@@ -171,13 +176,18 @@ fn evaluate(loss: Loss, target: f64, margins: &[f64], terms: &mut Terms) {
 /// landed on it by chance would outweigh hundreds.
 fn of_residual(shaping: &Shaping, row: &Prediction) -> Parabola {
     let error = row.margins[0] - row.target;
-    let curvature = shaping.curvature_at(error.abs().max(shaping.usual_residual).copysign(error));
+    let (distance, is_kinked) = (error.abs().max(shaping.usual_residual), kink_variance(shaping.loss).is_some());
+    let curvature = if distance == 0.0 { 1.0 } else { shaping.curvature_at(distance.copysign(error)) };
     let usual = if shaping.usual_residual > 0.0 { shaping.usual_curvature() } else { curvature };
     let mass = row.weight * curvature * damping(row.weight * usual, row.variances[0]);
-    Parabola { mass, residual: -shaping.loss.at(0.0, error).slope / curvature }
+    let residual = -shaping.loss.at(0.0, error).slope / curvature;
+    // Past a kink the slope is another, so the step ends at the row's own target.
+    let furthest = if is_kinked { error.abs() * (1.0 + (mass * row.variances[0]).recip()) } else { f64::INFINITY };
+    Parabola { mass, residual: residual.abs().min(furthest).copysign(residual) }
 }
 
-fn damping(mass: f64, variance: f64) -> f64 {
+/// The share of its `mass` that a row keeps.
+pub fn damping(mass: f64, variance: f64) -> f64 {
     let leverage = mass * variance;
     if leverage > WILD_VARIANCE && leverage.is_finite() { TAMED_VARIANCE / leverage } else { 1.0 }
 }

@@ -4,16 +4,20 @@
 use std::sync::Arc;
 
 use super::Stream;
+use super::chosen::Chosen;
 use super::columns::{Layout, Place};
 use super::head::Head;
 use crate::base::theta::Theta;
-use crate::problem::penalty::{Bounds, Penalty, Strength};
+use crate::problem::penalty::{Bounds, Kinks, Penalty, Strength};
 use crate::settings::Settings;
 
 pub struct Restrictions {
     stated: Settings,
     /// `l2="auto"` is no part of it, but of the prior.
     penalty: Penalty,
+    /// The strengths of a [`Chosen`] penalty, and whether it has measured each column up to the last that it has.
+    chosen: [f64; 2],
+    is_measured: Vec<bool>,
     pub has_l2: bool,
     /// Whether a coefficient can come to rest where the loss still slopes: at zero under `l1`, or at a bound.
     pub has_kinks: bool,
@@ -24,14 +28,17 @@ pub struct Restrictions {
 }
 
 impl Restrictions {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, chosen: &Chosen) -> Self {
+        let mut is_measured = vec![false; chosen.measured.last().map_or(0, |&last| last as usize + 1)];
+        chosen.measured.iter().for_each(|&column| is_measured[column as usize] = true);
         let penalty = Penalty::new(settings.l1.clone(), settings.l2.clone().unwrap_or(Strength::ZERO));
-        let is_kink = |&[lower, upper]: &[f64; 2]| lower < upper && (lower.is_finite() || upper.is_finite());
         Self {
             stated: settings.clone(),
             has_l2: penalty.has_l2(),
-            has_kinks: penalty.has_l1() || settings.bounds.iter().flat_map(Bounds::all).any(is_kink),
+            has_kinks: penalty.has_l1() || settings.bounds.as_ref().is_some_and(Bounds::has_kinks),
             penalty: penalty.within(settings.bounds.clone()),
+            chosen: chosen.strengths,
+            is_measured,
             held: vec![],
             confined: 0,
         }
@@ -48,6 +55,7 @@ impl Restrictions {
             (a, b) => a == b,
         };
         has_bounds
+            && self.stated.chooses == settings.chooses
             && self.stated.offset == settings.offset
             && is_same(Some(&self.stated.l1), Some(&settings.l1))
             && is_same(self.stated.l2.as_ref(), settings.l2.as_ref())
@@ -62,31 +70,26 @@ impl Restrictions {
         self.apply() || !self.held.is_empty()
     }
 
+    /// Whether a column's `l1` is for each unit of its scale, and its `l2` for each unit of the square.
     #[inline(always)]
-    pub fn l1(&self, column: u32) -> f64 {
-        self.penalty.l1(column as usize)
+    pub fn follow_scale(&self, column: u32) -> [bool; 2] {
+        self.chosen.map(|strength| strength > 0.0 && self.is_measured.get(column as usize) != Some(&true))
+    }
+
+    /// For a column whose squared scale is `unit`.
+    #[inline(always)]
+    pub fn l2(&self, column: u32, unit: f64) -> f64 {
+        if self.follow_scale(column)[1] { self.chosen[1] * unit } else { self.penalty.l2(column as usize) }
     }
 
     #[inline(always)]
-    pub fn l2(&self, column: u32) -> f64 {
-        self.penalty.l2(column as usize)
-    }
-
-    #[inline(always)]
-    pub fn bounds(&self, column: u32) -> [f64; 2] {
-        if self.stated.offset == Some(column as usize) { [1.0; 2] } else { self.penalty.bounds(column as usize) }
-    }
-
-    #[inline(always)]
-    pub fn confined(&self, column: u32, coef: f64) -> f64 {
-        let [lower, upper] = self.bounds(column);
-        coef.max(lower).min(upper)
-    }
-
-    /// Whether `coef` lies on a kink.
-    #[inline(always)]
-    pub fn pins(&self, column: u32, coef: f64) -> bool {
-        (coef == 0.0 && self.l1(column) > 0.0) || self.bounds(column).contains(&coef)
+    pub fn kinks(&self, column: u32, unit: f64) -> Kinks {
+        let stated = self.penalty.kinks(column as usize);
+        match self.follow_scale(column)[0] {
+            _ if self.stated.offset == Some(column as usize) => Kinks { l1: 0.0, lower: 1.0, upper: 1.0 },
+            true => Kinks { l1: self.chosen[0] * unit.sqrt(), ..stated },
+            false => stated,
+        }
     }
 
     /// Brings the columns that it has not yet seen within their bounds. Returns whether those were all of them.
@@ -96,10 +99,10 @@ impl Restrictions {
             return false;
         }
         for column in new.clone() {
-            let [lower, upper] = self.bounds(column as u32);
-            self.held.extend((lower == upper).then_some(column as u32));
+            let kinks = self.kinks(column as u32, 0.0);
+            self.held.extend((kinks.lower == kinks.upper).then_some(column as u32));
             for k in 0..theta.outputs() {
-                theta.coef_mut(k)[column] = self.confined(column as u32, theta.coef(k)[column]);
+                theta.coef_mut(k)[column] = kinks.clamp(theta.coef(k)[column]);
             }
         }
         new.start == 0
@@ -116,14 +119,14 @@ impl Stream {
         for (part, output) in self.memories.iter_mut().flat_map(|memory| &mut memory.outputs).enumerate() {
             let Head { coef, anchor, is_settled, .. } = &mut output.head;
             for (slot, &column) in self.layout.matrix.iter().enumerate() {
-                let within = restrictions.confined(column, coef[slot]);
+                let within = restrictions.kinks(column, 0.0).clamp(coef[slot]);
                 *is_settled &= within == std::mem::replace(&mut coef[slot], within);
-                anchor[slot] = restrictions.confined(column, anchor[slot]);
+                anchor[slot] = restrictions.kinks(column, 0.0).clamp(anchor[slot]);
             }
             let beliefs = self.tail.beliefs.iter_mut().skip(part).step_by(parts);
             for ((&column, cells), belief) in self.tail.columns.iter().zip(&self.tail.cells).zip(beliefs) {
-                let (old, within) = (belief.coef, restrictions.confined(column, belief.coef));
-                (belief.coef, belief.anchor) = (within, restrictions.confined(column, belief.anchor));
+                let (old, within) = (belief.coef, restrictions.kinks(column, 0.0).clamp(belief.coef));
+                (belief.coef, belief.anchor) = (within, restrictions.kinks(column, 0.0).clamp(belief.anchor));
                 if within != old && fit_intercept {
                     let mean = cells.nonzeros(total_weight).mean * cells.activity() / total_weight;
                     output.own_intercept += (old - within) * mean;

@@ -1,12 +1,15 @@
 //! Choosing the prior again as the rows grow.
 
+use super::cells::Scaling;
 use super::evidence::{Evidence, Noise};
 use super::memory::{Memory, Output};
+use super::quantile::kink_variance;
 use super::tail::Holding;
 use super::{Stream, Update};
 use crate::base::error::Result;
 use crate::base::simd::{self, dispatch};
 use crate::data::runs;
+use crate::problem::loss::Link;
 use crate::problem::scale::WILD;
 
 /// The weakest prior, as a share of the rows' mass. Any less, and rounding would decide between collinear columns.
@@ -60,7 +63,12 @@ impl Update<'_> {
     }
 
     pub(super) fn measure_units(&mut self) {
-        let (scaling, lines) = (self.scaling(), simd::lines_mut(&mut self.scratch.live_units));
+        self.measure_units_among(self.tally.weight);
+    }
+
+    /// For rows of this `total` weight.
+    pub(super) fn measure_units_among(&mut self, total: f64) {
+        let (scaling, lines) = (Scaling { total, ..self.scaling() }, simd::lines_mut(&mut self.scratch.live_units));
         dispatch!(cpu => for (units, cells) in lines.iter_mut().zip(&self.stream.cells) {
             *units = cells.units_and_means(cpu, scaling).0;
         });
@@ -120,10 +128,20 @@ impl Update<'_> {
 
     /// The variance of a target of unit weight about its margin.
     fn noise(&self, output: &Output) -> f64 {
-        if self.loss.is_of_classes() { self.unit_weight() } else { output.squared_slopes / output.masses }
+        match kink_variance(self.loss) {
+            Some(variance) => self.unit_weight() * variance / self.shaping().usual_curvature(),
+            None if self.loss.is_of_classes() => self.unit_weight(),
+            None => output.squared_slopes / output.masses,
+        }
     }
 
-    fn matrix_strength(&self, memory: &Memory, output: &Output) -> f64 {
+    /// Under a log link a row of rare events has next to no mass, and a signal as large as its noise would be absurd. So
+    /// the margins are expected to vary by no more than about 1.
+    fn least_usual_mass(&self, output: &Output) -> f64 {
+        if self.loss.link() != Link::Identity && output.masses > 0.0 { self.noise(output) } else { 0.0 }
+    }
+
+    pub(super) fn matrix_strength(&self, memory: &Memory, output: &Output) -> f64 {
         let (prior, sums) = (self.prior(), &output.head.sums);
         let weakest = if prior.by_auto_l2 { self.unit_weight() } else { LEAST_SHARE * sums.mass };
         let live = memory.units.iter().filter(|&&unit| unit > 0.0).count() as f64;
@@ -134,7 +152,7 @@ impl Update<'_> {
             return weakest;
         }
         // At this strength the signal is expected to be as large as the noise.
-        let usual = live.max(1.0) * sums.mass / memory.rows;
+        let usual = (live.max(1.0) * sums.mass / memory.rows).max(live * self.least_usual_mass(output));
         let mut evidence = Evidence::new(usual, weakest, (MOST_SHARE * sums.mass).max(16.0 * usual));
         let squares = evidence.add_matrix(sums, &memory.units, &output.head.anchor);
         let noise = if self.loss.has_constant_curvature() {
@@ -177,7 +195,7 @@ impl Update<'_> {
         let mass = match self.loss.is_of_classes() {
             true => CURVATURE_OF_CLASSES * mean_weight,
             false if self.loss.is_of_residual() => 0.5 * mean_weight * self.shaping().usual_curvature(),
-            false if recent > 0.0 => 0.5 * recent,
+            false if recent > 0.0 => 0.5 * recent.max(self.least_usual_mass(&self.stream.memories[0].outputs[0])),
             false => 0.5 * mean_weight,
         };
         self.stream.tail_length.max(1.0) * mass

@@ -3,11 +3,14 @@
 use super::columns::Place;
 use super::head::Step;
 use super::parabola::{Parabola, Prediction, Shaping};
+use super::quantile::{kink_variance, make_up};
 use super::tail::{Belief, Share};
+use super::wild_rows::Largest;
 use super::{Scratch, Stream, Update};
 use crate::base::error::Result;
 use crate::base::simd::{self, Cpu, dispatch};
 use crate::data::{Block, Pick, Tile};
+use crate::problem::loss::Link;
 
 impl Update<'_> {
     pub(super) fn learn_one_by_one(&mut self, block: &Block, rows: Pick) -> Result<()> {
@@ -93,28 +96,42 @@ impl Update<'_> {
     pub(super) fn learn_loaded(&mut self, target: f64, weight: f64) -> Result<()> {
         self.tally.count(1, weight, weight * weight);
         self.observe_label(target);
-        self.observe_cells(weight);
+        let kept = self.observe_cells(weight);
+        self.observe_level(target, weight);
+        self.check_fitted_size(target)?;
+        let is_square = self.loss.has_constant_curvature();
+        if is_square {
+            self.drop_drowned_start();
+        }
         let mut margin = 0.0;
         for index in 0..self.stream.memories.len() {
             let retention = self.stream.memories[index].count(1.0, weight);
-            self.scratch.losses[index] = self.step(index, target, weight, retention)?;
+            self.scratch.losses[index] =
+                self.step(index, target, if is_square { kept * weight } else { weight }, retention)?;
             margin = if index == self.stream.leader { self.scratch.predicted[0] } else { margin };
         }
         let leader = self.stream.leader;
         let retention = if self.stream.memories.len() == 1 { self.stream.memories[0].retention } else { 1.0 };
         self.tally.record_loss(weight * self.scratch.losses[leader], weight, retention);
-        self.observe_residual(target, target - margin);
+        match self.loss.link() {
+            Link::Identity => self.observe_residual(target, target - margin),
+            Link::Log { .. } => self.check_first_amounts(target),
+        }
         self.follow_leader(weight);
         self.see_to_priors()
     }
 
-    fn observe_cells(&mut self, weight: f64) {
+    /// Returns the share of its weight that least squares can bear the row to have.
+    fn observe_cells(&mut self, weight: f64) -> f64 {
+        let mut largest = Largest::new(weight, self.tally.weight);
         let (scaling, mean_weight) = (self.scaling(), self.tally.weight / self.tally.rows);
         let Scratch { row, live_units, active, .. } = &mut *self.scratch;
         dispatch!(cpu => {
             for ((cells, row), units) in self.stream.cells.iter_mut().zip(simd::lines(row)).zip(simd::lines_mut(live_units)) {
                 cells.add(cpu, [(row, weight)].into_iter());
-                *units = cells.units_and_means(cpu, scaling).0;
+                let scales = cells.units_and_means(cpu, scaling);
+                largest.observe(cpu, row, &scales);
+                *units = scales.0;
             }
             self.stream.layout.clear_held(self.restrictions, live_units);
             if !self.stream.tail.is_empty() {
@@ -123,17 +140,34 @@ impl Update<'_> {
                 *mean += (length - *mean) * if *mean > 0.0 { share } else { 1.0 };
             }
         });
+        largest.share_kept()
     }
 
     pub(super) fn shaping(&self) -> Shaping {
         let (usual_residual, is_sorted) = (self.stream.residuals.size, self.stream.labels.is_sorted());
-        Shaping { loss: self.loss, unit_weight: self.unit_weight(), usual_residual, is_sorted }
+        Shaping {
+            loss: self.loss,
+            unit_weight: self.unit_weight(),
+            usual_residual,
+            is_sorted,
+            has_only_zeros: self.has_only_zeros(),
+        }
     }
 
     /// Has one memory learn the loaded row. Returns the row's loss before it did.
     #[inline(never)]
     pub(super) fn step(&mut self, index: usize, target: f64, weight: f64, retention: f64) -> Result<f64> {
         let loss = dispatch!(cpu => self.step_on(cpu, index, target, weight, retention))?;
+        if let Some(growth) = self.curvature_growth() {
+            self.solve_if_unsettled(index)?;
+            let Scratch { slope, heads, .. } = &*self.scratch;
+            self.stream.memories[index].follow_margins(growth, -slope, (-slope, &heads[0].deviation));
+        }
+        self.solve_if_unsettled(index).map(|()| loss)
+    }
+
+    #[inline(always)]
+    pub(super) fn solve_if_unsettled(&mut self, index: usize) -> Result<()> {
         let memory = &mut self.stream.memories[index];
         let restraint = memory.restraint(&self.stream.layout.matrix, &self.scratch.units, self.restrictions);
         for (output, scratch) in memory.outputs.iter_mut().zip(&mut self.scratch.heads) {
@@ -142,7 +176,7 @@ impl Update<'_> {
                 output.head.solve(&restraint, scratch, self.team)?;
             }
         }
-        Ok(loss)
+        Ok(())
     }
 
     #[inline(always)]
@@ -150,8 +184,20 @@ impl Update<'_> {
         let (shaping, is_centred, recency) = (self.shaping(), self.settings.fit_intercept, recency(self.tally.rows));
         let usual_strength = self.usual_tail_strength();
         let Stream { memories, layout, tail, residuals, .. } = &mut *self.stream;
-        let Scratch { row, live_units, units, active, heads, predicted, margins, variances, shares, parabolas, .. } =
-            &mut *self.scratch;
+        let Scratch {
+            row,
+            live_units,
+            units,
+            active,
+            heads,
+            predicted,
+            margins,
+            variances,
+            shares,
+            parabolas,
+            slope: slope_after,
+            ..
+        } = &mut *self.scratch;
         let (memory, outputs) = (&mut memories[index], heads.len());
         let is_exact = self.loss.has_constant_curvature() && tail.is_empty();
         memory.blend_units(live_units, !is_exact, units);
@@ -168,14 +214,16 @@ impl Update<'_> {
                 if is_exact { 0.0 } else { output.head.variance(is_centred, &mut heads[k]) + shares[k].variance };
         }
         let loss = parabolas.score(self.loss, target, predicted);
+        let error = margins[0] - target;
         let is_robust = self.loss.is_of_residual() && !self.loss.has_constant_curvature();
-        let weight = if is_robust && residuals.is_wild(target - margins[0], self.tally.rows) { 0.0 } else { weight };
+        let weight = if is_robust && residuals.is_wild(error, self.tally.rows) { 0.0 } else { weight };
         parabolas.find(&shaping, &Prediction { target, weight, margins, variances });
 
         for (k, &Parabola { mass, residual }) in parabolas.found.iter().enumerate() {
             let (holding, output) = (memory.holding(k, usual_strength, self.restrictions), &mut memory.outputs[k]);
             let target = self.loss.has_constant_curvature().then(|| target - output.own_intercept - shares[k].margin);
             let (noise, total) = (mass.recip(), mass.recip() + variances[k]);
+            *slope_after = if total.is_finite() { -residual / total } else { 0.0 };
             if total.is_finite() && !is_exact {
                 let slope = mass * residual;
                 output.squared_slopes += recency * (slope * slope * (noise / total) - output.squared_slopes);
@@ -186,6 +234,9 @@ impl Update<'_> {
                 }
             }
             output.own_intercept += shares[k].intercept_change;
+            if !tail.is_empty() && is_centred && kink_variance(self.loss).is_some() {
+                output.own_intercept += make_up(self.loss, [error, weight], parabolas.found[k], output.head.sums.mass);
+            }
             // What the tail is unsure of is noise to the matrix.
             let mass = mass / (1.0 + mass * shares[k].variance);
             output.head.step(cpu, Step { mass, residual, target, retention, is_centred }, &mut heads[k]);
@@ -224,16 +275,17 @@ impl Update<'_> {
         if is_first {
             self.limit_mean_curvature(self.shaping().usual_curvature());
         }
+        self.limit_density();
         if let Some(level) = level {
-            self.restart_at(level);
+            self.restart_at(level, self.shaping().usual_curvature());
         }
     }
 
-    /// Drops what the first rows have taught, but that their targets lie about `level`.
+    /// Drops what the first rows have taught, but that their margins lie about `level`, and have this `curvature`.
     #[cold]
-    fn restart_at(&mut self, level: f64) {
+    pub(super) fn restart_at(&mut self, level: f64, curvature: f64) {
         self.put_back();
-        let (curvature, stream) = (self.shaping().usual_curvature(), &mut *self.stream);
+        let stream = &mut *self.stream;
         stream.memories.iter_mut().for_each(|memory| memory.restart_at(level, stream.residuals.size, curvature));
         for belief in &mut stream.tail.beliefs {
             *belief = Belief { coef: belief.anchor, anchor: belief.anchor, ..Belief::default() };
@@ -279,6 +331,6 @@ impl Update<'_> {
 
 /// A row's share in a mean that is mostly of the last quarter of the rows.
 #[inline(always)]
-fn recency(rows: f64) -> f64 {
+pub fn recency(rows: f64) -> f64 {
     4.0 / (rows + 3.0)
 }

@@ -1,5 +1,7 @@
 //! A stream as named arrays. `docs/model-file.md` describes each, and a change here is a change of that format.
 
+use std::sync::Arc;
+
 use super::archive::{Archive, misfit};
 use super::cells::Cells;
 use super::columns::{Layout, pack, widest_matrix};
@@ -45,12 +47,15 @@ impl Stream {
         for (name, field) in BELIEFS {
             archive.array(name, self.tail.beliefs.iter_mut().map(field))?;
         }
-        self.memories.iter_mut().try_for_each(|memory| memory.archive(archive))?;
+        let has_drift =
+            archive.len_of("level_drift") > 0 || self.memories.iter().any(|memory| memory.level_drift != 0.0);
+        self.memories.iter_mut().try_for_each(|memory| memory.archive(archive, has_drift))?;
 
         self.leader = archive.number("leader", self.leader, self.memories.len())?;
         let code = self.prior.map_or(4, |prior| usize::from(prior.by_evidence) + 2 * usize::from(prior.by_auto_l2));
         let code = archive.number("prior", code, 5)?;
         self.prior = (code < 4).then_some(Prior { by_evidence: code & 1 != 0, by_auto_l2: code & 2 != 0 });
+        Arc::make_mut(&mut self.chosen).archive(archive, columns)?;
         archive.flag("is_edited", &mut self.is_edited)?;
         let LabelOrder { counts, last, returns, by_chance } = &mut self.labels;
         let ResidualScale { size, reference, commonest, lead, left_out, first_targets } = &mut self.residuals;
@@ -91,7 +96,7 @@ impl Stream {
 }
 
 impl Memory {
-    fn archive(&mut self, archive: &mut Archive) -> Result<()> {
+    fn archive(&mut self, archive: &mut Archive, has_drift: bool) -> Result<()> {
         let mut half_life = if self.half_life.is_finite() { self.half_life } else { 0.0 };
         archive.counts([
             ("half_life", &mut half_life),
@@ -104,6 +109,9 @@ impl Memory {
         self.half_life = if half_life > 0.0 { half_life } else { f64::INFINITY };
         self.retention = retention(self.half_life);
         archive.values([("clock", &mut self.clock)])?;
+        if has_drift {
+            archive.values([("level_drift", &mut self.level_drift)])?;
+        }
         archive.array("units", &mut self.units[..self.outputs[0].head.sums.columns()])?;
         self.outputs.iter_mut().try_for_each(|output| output.archive(archive))
     }

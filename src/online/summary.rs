@@ -5,12 +5,13 @@ use super::cells::Cells;
 use super::columns::{Layout, pack, widest_matrix};
 use super::head::Head;
 use super::memory::Memory;
+use super::quantile::kink_variance;
 use super::sums::Sums;
 use super::tail::Belief;
 use super::{Stream, Tally, Update};
 use crate::base::error::Result;
 use crate::base::theta::Theta;
-use crate::problem::loss::Loss;
+use crate::problem::loss::{Link, Loss};
 use crate::problem::scale::Nonzeros;
 
 #[derive(Clone, Default)]
@@ -71,6 +72,23 @@ impl Summary {
 
     /// The stream's prior is chosen at its first call.
     pub fn stream(&self, loss: Loss, theta: &Theta, tally: &Tally) -> Stream {
+        let Some(variance) = kink_variance(loss) else {
+            let size = loss.scale().filter(|scale| scale.is_finite());
+            return self.stream_with(size.unwrap_or(f64::from(loss.link() != Link::Identity)), loss, theta, tally);
+        };
+        // A quantile's fit has summed its rows as least squares does. Their curvature is the density of the errors.
+        let mut steep = self.clone();
+        let own = &mut steep.outputs[0];
+        let twice_the_loss = own.squares.pop().unwrap_or(0.0);
+        let size = twice_the_loss / self.faded_weight / variance.sqrt();
+        let curvature = if size > 0.0 { loss.steady_curvature(0.0, size, 0.0, 0.0) } else { 1.0 };
+        own.squares.iter_mut().chain(&mut own.products).chain([&mut own.mass]).for_each(|sum| *sum *= curvature);
+        own.squares.push(self.faded_weight * variance / curvature);
+        steep.stream_with(size, loss, theta, tally)
+    }
+
+    /// `size` is that of [`ResidualScale`](super::targets::ResidualScale).
+    fn stream_with(&self, size: f64, loss: Loss, theta: &Theta, tally: &Tally) -> Stream {
         let mut stream = Stream::new(loss);
         let (is_narrow, used) = (self.columns.len() <= widest_matrix(loss.outputs()), self.columns.len());
         let rows = (tally.rows * self.faded_weight / tally.weight).max(1.0);
@@ -106,8 +124,7 @@ impl Summary {
         stream.memories = vec![memory];
         // A fit takes its rows in no order.
         (stream.labels.returns, stream.labels.by_chance) = (0.5 * tally.rows, 0.5 * tally.rows);
-        let scale = loss.scale().filter(|scale| scale.is_finite()).unwrap_or(0.0);
-        (stream.residuals.size, stream.residuals.reference) = (scale, scale);
+        (stream.residuals.size, stream.residuals.reference) = (size, size);
         stream
     }
 }

@@ -133,6 +133,14 @@ impl Sums {
         });
     }
 
+    /// Moves the mean by `factor * direction`, along the plane that `coef` fits.
+    #[inline(always)]
+    pub fn slide(&mut self, factor: f64, direction: &[f64], coef: &[f64]) {
+        let columns = self.columns;
+        simd::add_scaled(&mut self.mean[..columns], factor, &direction[..columns]);
+        self.mean[columns] += factor * simd::dot(&direction[..columns], &coef[..columns]);
+    }
+
     pub fn fade(&mut self, retention: f64) {
         /// Long-forgotten products go to zero before they become subnormal, which is slow on many CPUs.
         const FORGOTTEN: f64 = 1e-290;
@@ -140,7 +148,7 @@ impl Sums {
         dispatch!(_ => for value in self.products.iter_mut().chain(self.mean_rest.iter_mut()) {
             *value = if value.abs() < FORGOTTEN { 0.0 } else { *value };
         });
-        if retention < 1.0 {
+        if retention != 1.0 {
             self.products.iter_mut().for_each(|value| *value *= retention);
         }
     }

@@ -11,7 +11,7 @@ use super::cells::{Cells, Line, Scaling};
 use super::restrictions::Restrictions;
 use crate::base::simd::{self, Cpu, LANES, Lanes, Select, SimdBase, SimdFloat, SimdMask, exp, load, splat};
 use crate::base::theta::Theta;
-use crate::problem::penalty::UNBOUNDED;
+use crate::problem::penalty::{Kinks, UNBOUNDED};
 use crate::problem::scale::WILD;
 
 /// A column that is this seldom zero moves about its mean, so that a timestamp does not act as a second intercept.
@@ -84,6 +84,8 @@ struct Columns {
     l2: Line,
     /// Set only under restrictions.
     bounds: [Line; 2],
+    /// Where this is 1, `l1` is for each unit of the scale, or `l2` of its square.
+    follow_scale: [Line; 2],
 }
 
 /// What holds one part's coefficients back, and how far its memory has faded.
@@ -175,8 +177,11 @@ impl Active {
                 }
                 if is_restricted {
                     let column = tail.columns[slot as usize];
-                    (own.l1[lane], own.l2[lane]) = (restrictions.l1(column), restrictions.l2(column));
-                    [own.bounds[0][lane], own.bounds[1][lane]] = restrictions.bounds(column);
+                    let Kinks { l1, lower, upper } = restrictions.kinks(column, 1.0);
+                    (own.l1[lane], own.l2[lane]) = (l1, restrictions.l2(column, 1.0));
+                    [own.follow_scale[0][lane], own.follow_scale[1][lane]] =
+                        restrictions.follow_scale(column).map(f64::from);
+                    (own.bounds[0][lane], own.bounds[1][lane]) = (lower, upper);
                 }
             }
         }
@@ -252,7 +257,7 @@ impl Active {
         const OUTGROWN: f64 = 1.5;
         let [mut predicted, mut margin, mut intercept_change, mut variance, mut held] = [splat(cpu, 0.0); 5];
         for (own, (belief, variances)) in self.lines.iter().zip(&mut self.beliefs[part * self.lines.len()..]) {
-            if holding.clock < 0.0 {
+            if holding.clock != 0.0 {
                 for lane in 0..LANES {
                     let left = exp(holding.clock - belief.stamp[lane]);
                     (belief.precision[lane], belief.pull[lane]) =
@@ -323,8 +328,11 @@ impl Columns {
         if let Some(weight) = holding.weight {
             (lower, upper) = (load(cpu, &self.bounds[0]), load(cpu, &self.bounds[1]));
             takes_part &= lower.simd_lt(upper);
-            let threshold = load(cpu, &self.l1) * weight;
-            precision = load(cpu, &self.l2).mul_add(weight, precision);
+            let (units, one) = (load(cpu, &self.units), splat(cpu, 1.0));
+            let threshold =
+                load(cpu, &self.l1) * load(cpu, &self.follow_scale[0]).simd_gt(zero).select(units.sqrt(), one) * weight;
+            precision = (load(cpu, &self.l2) * load(cpu, &self.follow_scale[1]).simd_gt(zero).select(units, one))
+                .mul_add(weight, precision);
             pull -= pull.max(-threshold).min(threshold);
         }
         let variance = takes_part.select(precision.recip(), zero);

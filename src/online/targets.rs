@@ -52,7 +52,7 @@ impl LabelOrder {
 /// 1.345 robust standard deviations of the recent residuals, by small steps towards their median size.
 #[derive(Clone, Default)]
 pub struct ResidualScale {
-    /// Zero until there has been a residual.
+    /// Zero until there has been a residual. Under a log link it is 1 from the first positive target on.
     pub size: f64,
     /// The size when the sums were last faded.
     pub reference: f64,
@@ -61,7 +61,8 @@ pub struct ResidualScale {
     pub lead: f64,
     /// How many rows have been left out as wild.
     pub left_out: f64,
-    /// The targets from the first residual on, until [`Self::check_start`] is done with them.
+    /// The targets from the first residual on, until [`Self::check_start`] is done with them. Under a log link, the
+    /// logarithms of the first positive targets.
     pub first_targets: Vec<f64>,
 }
 
@@ -128,7 +129,7 @@ impl ResidualScale {
     }
 }
 
-fn lower_median(mut values: Vec<f64>) -> Option<f64> {
+pub fn lower_median(mut values: Vec<f64>) -> Option<f64> {
     let middle = values.len().checked_sub(1)? / 2;
     Some(*values.select_nth_unstable_by(middle, f64::total_cmp).1)
 }

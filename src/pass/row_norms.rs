@@ -10,6 +10,8 @@ use crate::data::{Centre, Reading};
 #[derive(Serialize, Deserialize)]
 pub struct RowNorms {
     pub with_intercept: bool,
+    /// Whether a row counts `max(y, 1)` times, which bounds its curvature under a log link.
+    pub by_target: bool,
 }
 
 /// Of `s_i |x_i|^2`.
@@ -39,6 +41,7 @@ impl Pass for RowNorms {
                 block.check_finite(rows.clone())?;
                 for (i, row) in rows.enumerate().filter(|&(_, row)| block.weight(row) > 0.0) {
                     let norm = block.weight(row)
+                        * if self.by_target { block.y[row].max(1.0) } else { 1.0 }
                         * (dispatch!(cpu => tile.squared_norm(cpu, i)) + f64::from(self.with_intercept));
                     sums.add(Sums { total: norm, largest: norm });
                 }

@@ -9,6 +9,7 @@ use crate::base::error::{Error, Result};
 use crate::base::theta::Theta;
 use crate::objective::Objective;
 use crate::pass::RowNorms;
+use crate::problem::loss::Link;
 use crate::problem::penalty::Penalty;
 use crate::settings::{FixedRate, Method, Optimizer};
 
@@ -100,17 +101,19 @@ impl Rule {
 
     /// A rate at which no step can overshoot. It also finds a bad cell, which looks like a blow-up.
     fn safe_rate(&self, objective: &Objective, usual_loss: f64) -> Result<f64> {
-        let norms = objective.data.run(&RowNorms { with_intercept: objective.problem.fit_intercept })?;
+        let (loss, stride) = (objective.problem.loss, self.optimizer.as_ref().and_then(|(own, _)| own.first_stride()));
+        let by_target = loss.link() != Link::Identity && stride.is_none();
+        let norms = objective.data.run(&RowNorms { with_intercept: objective.problem.fit_intercept, by_target })?;
         let rows = objective.data.shape.counted_rows;
         let (norm, batch_rows) = match self.method {
             Method::Batch => (norms.total / rows as f64, rows),
             Method::Stochastic => (norms.largest, 1),
             Method::Minibatch { size } => (norms.largest, size.min(rows)),
         };
-        if let Some(stride) = self.optimizer.as_ref().and_then(|(optimizer, _)| optimizer.first_stride()) {
+        if let Some(stride) = stride {
             // Every parameter moves by about the rate, whatever its gradient. No margin should move by more than a usual error.
             let longest_row = (norm / self.unit_weight * (self.theta.columns() + 1) as f64).sqrt();
-            return Ok(usual_loss.sqrt() / (stride * longest_row));
+            return Ok(if loss.is_of_residual() { usual_loss.sqrt() } else { 1.0 } / (stride * longest_row));
         }
         let steepest = (norm / self.unit_weight + objective.problem.penalty.largest_l2())
             * if self.sum { batch_rows as f64 } else { 1.0 };
