@@ -1,6 +1,7 @@
 """The scripts in examples/ run as a user would run them, and show what they claim to."""
 
 import importlib
+import json
 import os
 import re
 import shutil
@@ -64,3 +65,33 @@ def test_an_example_draws_its_picture(script, tmp_path):
     pixels = image.imread(tmp_path / "picture.png")
     is_coloured = np.ptp(pixels[..., :3], axis=-1) > 0.3
     assert is_coloured.sum() > 500
+
+
+def test_the_service_ends_the_same_after_a_crash_and_bad_requests(tmp_path):
+    rng = np.random.default_rng(0)
+    records = [{"size": rng.uniform(20, 200), "town": f"town {rng.integers(1 + row // 50)}"} for row in range(250)]
+    log = [{"record": record, "y": 3 * record["size"] + rng.normal(), "row": row} for row, record in enumerate(records)]
+    question = {"record": {"size": 100, "town": "a new one"}}
+
+    def serve(name, requests, *, crash=False):
+        command = [sys.executable, EXAMPLES / "service.py", tmp_path / name]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as service:
+            answers = []
+            for request in requests:
+                print(json.dumps(request), file=service.stdin)
+                answers.append(json.loads(service.stdout.readline()))
+            if crash:
+                service.kill()
+        assert crash or service.returncode == 0
+        return answers
+
+    unbroken = serve("unbroken.gdrs", [question, *log, question])
+    assert unbroken[0] == {"prediction": None}
+    assert unbroken[-1]["prediction"] == pytest.approx(300, abs=1)
+
+    serve("crashed.gdrs", log[:130], crash=True)
+    resumed = serve("crashed.gdrs", [log[130], {**log[100], "y": "many"}, "no request", *log[50:], question])
+    assert "row 100 is the next" in resumed[0]["error"]
+    assert all("error" in answer for answer in resumed[1:3])
+    assert resumed[-2:] == [{"learned": 250}, unbroken[-1]]
+    assert (tmp_path / "crashed.gdrs").read_bytes() == (tmp_path / "unbroken.gdrs").read_bytes()
