@@ -7,8 +7,8 @@ It reads a JSON request from each line, and writes a JSON answer for each:
     {"record": {"carrier": "UA", "distance": 1400}}                        {"prediction": 7.2}
     {"record": {"carrier": "UA", "distance": 1400}, "y": 11, "row": 0}     {"learned": 1}
 
-Outcomes are numbered from 0 by `row`. The model counts those that it has learned, so after a crash the sender may repeat
-any part of its log: what was saved is skipped, and what was not is learned again.
+Outcomes are numbered from 0 by `row`. The model counts those that it has learned, so after a crash the sender may
+repeat any part of its log: what was saved is skipped, and what was not is learned again.
 """
 
 import argparse

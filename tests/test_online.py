@@ -166,6 +166,8 @@ def test_class_weight_multiplies_the_weights_of_a_stream(class_weight):
     factors = 300 / np.bincount(y) if class_weight == "balanced" else np.array([4.0, 0.5])
     model = gdrs.GDClassifier(class_weight=class_weight).fit(X[:300], y[:300])
     plain = copy.copy(model).set_params(class_weight=None)
+    if class_weight == "balanced":  # The intercept follows the change of the weights.
+        plain.intercept_ = plain.intercept_ + np.diff(np.log(np.bincount(y[:300]) / np.bincount(y)))
     plain.partial_fit(X[300:], y[300:], sample_weight=factors[y[300:]])
     assert_allclose(theta(model.partial_fit(X[300:], y[300:])), theta(plain), rtol=1e-10)
 

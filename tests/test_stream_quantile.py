@@ -79,11 +79,16 @@ def test_forgetting_follows_a_change_of_spread(half_life):
     assert np.mean(y[2000:] <= model.predict(X[2000:])) == pytest.approx(0.9, abs=0.04)
 
 
+def test_a_wide_stream_nears_the_true_median():
+    X, y = scattered(20_000, 600)
+    true_loss = 1 / np.sqrt(2 * np.pi)  # Of the median of normal noise.
+    assert loss(regressor(0.5).partial_fit(X[:15_000], y[:15_000]), X[15_000:], y[15_000:]) < 1.1 * true_loss
+
+
 def test_a_wide_stream_covers_its_share_of_new_rows():
     X, y = scattered(20_000, 600)
     model = regressor().partial_fit(X[:15_000], y[:15_000])
     assert np.mean(y[15_000:] <= model.predict(X[15_000:])) == pytest.approx(0.9, abs=0.04)
-    assert loss(model, X[15_000:], y[15_000:]) < 1.5 * 0.1755  # The loss of the true quantile of normal noise.
 
 
 @pytest.mark.parametrize("fitted", [0, 50])

@@ -38,6 +38,7 @@ pub struct Shaping {
     pub is_sorted: bool,
     /// For a log link: whether there has yet to be a positive target.
     pub has_only_zeros: bool,
+    pub is_wide: bool,
 }
 
 #[derive(Default)]
@@ -53,7 +54,10 @@ impl Shaping {
     /// For a loss of the residual.
     fn curvature_at(&self, error: f64) -> f64 {
         let term = self.loss.at(0.0, error);
-        self.loss.steady_curvature(0.0, error, term.slope, term.curvature)
+        // A quantile's curvature errs low, to suit heavy tails. In a wide stream the noise of such long steps would feed on
+        // itself, and this factor brings it to the density of normal errors.
+        let factor = kink_variance(self.loss).filter(|_| self.is_wide).map_or(1.0, |variance| variance.cbrt().recip());
+        factor * self.loss.steady_curvature(0.0, error, term.slope, term.curvature)
     }
 
     pub fn usual_curvature(&self) -> f64 {

@@ -151,6 +151,7 @@ impl Update<'_> {
             usual_residual,
             is_sorted,
             has_only_zeros: self.has_only_zeros(),
+            is_wide: !self.stream.tail.is_empty(),
         }
     }
 
