@@ -1,7 +1,8 @@
-"""The command with several targets, an offset, and penalties by column."""
+"""The command with several targets, an offset, penalties by column and a picture."""
 
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -46,3 +47,17 @@ def test_a_penalty_by_name(run):
     run.fit(HEADED, "--l2", '{"age": 5}')
     np.testing.assert_array_equal(gdrs.load("m").l2_, [0, 5])
     assert json.loads(run("show", "m", "--json").out)["parameters"]["l2"] == {"age": 5}
+
+
+def test_the_loss_curve_is_saved_even_if_it_blows_up(run):
+    run.fit(HEADED, "--plot", "loss.png")
+    assert Path("loss.png").read_bytes().startswith(b"\x89PNG")
+    assert "blew up" in run.fit(HEADED, "--plot", "loss.svg", "--learning-rate", "1", status=1).err
+    assert "diverged" in Path("loss.svg").read_text()
+    assert ".png" in run.fit(HEADED, "--plot", "data.csv", status=1).err
+    assert "both name" in run.fit(HEADED, "--plot", "loss.png", "-o", "loss.png", status=1).err
+
+
+def test_a_quantile_is_scored_by_its_own_loss(run):
+    rows = "x,y\n" + "".join(f"0,{y}\n" for y in range(1, 5))
+    assert "pinball loss 0.5, covering 50.0% of 4 rows" in run.fit(rows, "--loss", "quantile").out

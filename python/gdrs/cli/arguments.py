@@ -46,6 +46,7 @@ def parser(words: Sequence[str]) -> argparse.ArgumentParser:
 def add_fit(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("-o", "--output", type=Path, metavar="MODEL", help="where to save the model (default: nowhere)")
+    add("--plot", type=Path, metavar="FILE", help="where to save the loss curve: .png, .svg or .pdf")
     add("--classify", action="store_true", help="the target is a class, not a quantity")
     add("--summary", action="store_true", help="print standard errors, p-values and confidence limits")
     add("--learn-missing", action="store_true", help="give the gaps in each column a coefficient")

@@ -81,7 +81,7 @@ def predict(arguments: Namespace) -> None:
     if output:
         check_output(output, [Input(arguments.model, {}), *inputs])
     features = set(saved.roles.having("feature"))
-    scores = Scores(saved.roles.targets, saved.labels, saved.model._learned().model.variance_power)
+    scores = Scores(saved.model, saved.roles.targets, saved.labels)
     needed = set() if saved.learns_gaps else {column for column in features if None not in column.levels}
     with writing(
         output, [target.name for target in saved.roles.targets], saved.labels, arguments.probabilities

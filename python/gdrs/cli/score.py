@@ -1,4 +1,4 @@
-"""R², D² or accuracy, gathered block by block."""
+"""R², D², the pinball loss or accuracy, gathered block by block."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gdrs import _pinball
 from gdrs._deviance import deviances, is_outside
 from gdrs.cli.columns import Column
 from gdrs.cli.rows import Rows
@@ -15,8 +16,9 @@ from gdrs.cli.terminal import counted, quoted
 class Scores:
     """One for each target."""
 
-    def __init__(self, targets: Sequence[Column], classes: NDArray[Any] | None, power: float) -> None:
-        self._each = [(target.name, Score(classes, power)) for target in targets]
+    def __init__(self, model: Any, targets: Sequence[Column], classes: NDArray[Any] | None) -> None:
+        core = model._learned().model
+        self._each = [(target.name, Score(classes, core.variance_power, core.quantile)) for target in targets]
 
     def add(self, rows: Rows, predicted: NDArray[Any]) -> None:
         weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
@@ -31,9 +33,10 @@ class Scores:
 
 
 class Score:
-    def __init__(self, classes: NDArray[Any] | None, power: float) -> None:
+    def __init__(self, classes: NDArray[Any] | None, power: float, quantile: float | None) -> None:
         self.classes = classes  # in the order of their codes
         self.power = power  # of the deviance: 0 for the squared error
+        self.quantile = quantile
         self.rows = 0
         self.weight = self.error = self.missed = self.mean = self.spread = 0.0
 
@@ -46,6 +49,9 @@ class Score:
         weight = weights.sum()
         if self.classes is not None:
             self.error += weights[(y < 0) | (self.classes[y.astype(np.intp)] != predicted)].sum()
+        elif self.quantile is not None:
+            self.error += (weights * _pinball.losses(y - predicted, self.quantile)).sum()
+            self.missed += weights[y > predicted].sum()
         else:
             # Chan's merge of variances holds for any deviance. Raw sums would lose a large target to cancellation.
             mean = (weights * y).sum() / weight
@@ -66,5 +72,8 @@ class Score:
         rows = counted(self.rows, "row")
         if self.classes is not None:
             return f"accuracy {1 - self.error / self.weight:.6f} on {rows}"
+        if self.quantile is not None:
+            covered = 1 - self.missed / self.weight
+            return f"pinball loss {self.error / self.weight:.6g}, covering {covered:.1%} of {rows}"
         explained = f"{1 - self.missed / self.spread:.6f}" if self.spread > 0 else "undefined"
         return f"{'D2' if self.power else 'R2'} {explained}, RMSE {np.sqrt(self.error / self.weight):.6g} on {rows}"

@@ -17,6 +17,7 @@ from gdrs.cli.json_lines import JsonLines
 from gdrs.cli.keys import NewKeyError, check_keys, every_key
 from gdrs.cli.opening import file_options, opened
 from gdrs.cli.output import check_output
+from gdrs.cli.picture import Picture
 from gdrs.cli.reader import Reader
 from gdrs.cli.rows import Classes, Rows, Sieve, needed_to_learn, shifted
 from gdrs.cli.score import Scores
@@ -38,6 +39,7 @@ def fit(arguments: Namespace) -> None:
         check_output(output, inputs)
         if output.suffix.lower() in (*TABLES, *COMPRESSIONS) and output.exists() and not is_model(output):
             raise ValueError(f"the model would replace the table {output}. Choose another name after -o")
+    picture = arguments.plot and Picture(arguments.plot, output, inputs)
 
     with ExitStack() as closing:
         options = file_options(arguments, threads)
@@ -64,13 +66,20 @@ def fit(arguments: Namespace) -> None:
             learn, given = (model.fit, next(open_blocks())) if len(spool) == 1 else (model.fit_blocks, [open_blocks])
             # With a callback, several targets would not share their passes.
             show = None if len(roles.targets) > 1 else lambda state: advance(1, f"loss {state.objective:.6g}")
-            learn(*given, callback=show)
-        scores = Scores(roles.targets, labels, model._learned().model.variance_power)
+            try:
+                learn(*given, callback=show)
+            except gdrs.DivergenceError as error:
+                if picture:
+                    picture.save(error)
+                raise
+        scores = Scores(model, roles.targets, labels)
         for rows in spool:
             scores.add(rows, model.predict(features(rows)))
         model.table_ = roles.to_table()
         if output:
             model.save(output)
+        if picture:
+            picture.save(model)
         summary = refusal = None
         try:
             summary = _summary_request.of_blocks(model, open_blocks) if arguments.summary else None
