@@ -4,7 +4,23 @@ import warnings
 
 from threadpoolctl import threadpool_info
 
-GROUPS = ["loops", "methods", "online", "streams", "losses", "tables", "files", "shapes", "corners", "growth"]
+GROUPS = [
+    "loops",
+    "methods",
+    "online",
+    "streams",
+    "losses",
+    "families",
+    "quantile",
+    "lasso",
+    "tuning",
+    "reading",
+    "tables",
+    "files",
+    "shapes",
+    "corners",
+    "growth",
+]
 
 
 def main() -> None:
