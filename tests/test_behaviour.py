@@ -193,7 +193,8 @@ def test_calls_in_a_loop_share_their_threads_and_leave_none(run_python):
     code = """
         import os, time, numpy as np, gdrs
         X = np.random.default_rng(0).normal(size=(3000, 250))
-        model, before = gdrs.GDRegressor(n_jobs=1).fit(X, X[:, 0]).set_params(n_jobs=2), set(os.listdir("/proc/self/task"))
+        model = gdrs.GDRegressor(n_jobs=1).fit(X, X[:, 0]).set_params(n_jobs=2)
+        before = set(os.listdir("/proc/self/task"))
         seen = [(model.predict(X), frozenset(os.listdir("/proc/self/task")) - before)[1] for _ in range(300)]
         while set(os.listdir("/proc/self/task")) - before:
             time.sleep(0.01)
