@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn import linear_model
 
 import gdrs
+from gdrs import _params
 
 matplotlib.use("Agg")
 
@@ -172,7 +173,9 @@ def test_converted_penalties_give_the_coefficients_of_scikit_learn(pair, weighte
     tight = {"tol": 1e-12, "max_iter": 20_000, "random_state": 0}
     for model in (theirs, ours):
         model.set_params(**{name: tight[name] for name in tight.keys() & model.get_params().keys()})
-    for target in labels if isinstance(ours, gdrs.GDClassifier) else [y]:
+    for target in (
+        labels if isinstance(ours, gdrs.GDClassifier) else [y if ours.loss == "squared_error" else np.exp(y / 5)]
+    ):
         found, expected = (theta_of(model.fit(X, target, sample_weight=weights)) for model in (ours, theirs))
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
@@ -183,37 +186,43 @@ def test_converted_rates_take_the_steps_of_sgdregressor(pair, rows):
     np.testing.assert_allclose(theta_of(ours), theta_of(theirs), rtol=1e-10)
 
 
-def ways_to_learn(column, X, y, weights):
-    """The calls that a column of the table of combinations stands for, each a function of the model."""
-    if column.startswith("Dask"):
-        lazy = [None if array is None else da.from_array(array, chunks=60) for array in (X, y, weights)]
-        return [lambda model: model.fit(*lazy)]
-    if column.startswith("`partial_fit`"):
-        classes = {"classes": np.unique(y)} if y.dtype.kind == "i" else {}
-        return [lambda model: model.partial_fit(X, y, sample_weight=weights, **classes)]
-    return [lambda model: model.fit(X, y, weights), lambda model: model.fit_blocks(lambda: [(X, y, weights)])]
+def ways_to_learn(X, y, weights):
+    """By their names in the table of refusals, each a function of the model."""
+    lazy = [None if array is None else da.from_array(array, chunks=60) for array in (X, y, weights)]
+    classes = {"classes": np.unique(y)} if y.dtype.kind == "i" else {}
+    yield "fit", lambda model: model.fit(X, y, weights)
+    yield "fit", lambda model: model.fit_blocks(lambda: [(X, y, weights)])
+    yield "Dask", lambda model: model.fit(*lazy)
+    yield "partial_fit", lambda model: model.partial_fit(X, y, sample_weight=weights, **classes)
 
 
-def combinations():
-    headings, *models = table("docs/api.md", "Estimator")
-    return [(call, *cell) for call, *cells in models for cell in zip(headings[1:], cells, strict=True)]
+REFUSALS = {option: set(cell.replace("`", "").split(", ")) for option, cell in table("docs/api.md", "Option")[1:]}
+SHARED = ["", "l1=0.01", "bounds=(-1, 1)", "offset=0", *(option for option in REFUSALS if "loss" not in option)]
+OF_LOSSES = [f'loss="{loss}"' for loss in _params.LOSSES] + ['loss="huber", huber_delta=1.0']
+OF_CLASSES = ["class_weight={0: 2.0}", 'class_weight="balanced"']
 
 
-@pytest.mark.parametrize(("call", "column", "cell"), combinations())
-def test_options_combine_as_the_table_says(call, column, cell, rows):
+@pytest.mark.parametrize(
+    ("kind", "option"),
+    [("GDRegressor", option) for option in SHARED + OF_LOSSES]
+    + [("GDClassifier", option) for option in SHARED + OF_CLASSES],
+)
+def test_options_combine_as_the_table_says(kind, option, rows):
     X, y, *labels = rows
-    allowed = {"all": METHODS, "batch": {"batch"}, "none": set()}[cell]
-    targets = labels if "Classifier" in call else [y]
+    targets = labels if kind == "GDClassifier" else [np.exp(y / 5)]
     variants = [(X, None, {}), (sparse.csr_array(X), np.linspace(0.5, 3, len(X)), {"l2": 0.1})]
-    for method, target, (matrix, weights, penalty) in itertools.product(sorted(METHODS), targets, variants):
-        rate = "auto" if "auto" in column else 0.01
-        for learn in ways_to_learn(column, matrix, target, weights):
-            model = build(call).set_params(method=method, learning_rate=rate, tol=None, max_iter=2, **penalty)
+    for method, rate, target, variant in itertools.product(sorted(METHODS), ["auto", 0.01], targets, variants):
+        matrix, weights, penalty = variant
+        for way, learn in ways_to_learn(matrix, target, weights):
+            params = {"method": method, **penalty, **build(f"dict({option})")}
+            model = getattr(gdrs, kind)(learning_rate=rate, tol=None, max_iter=2, **params)
+            facts = {way, '"auto"' if rate == "auto" else "a number"}
+            causes = (REFUSALS.get(cause) for cause in (option, f'method="{model.method}"'))
             with dask.config.set(scheduler="synchronous"):
-                if method in allowed:
-                    assert learn(model).coef_.any()
-                    assert np.isfinite(theta_of(model)).all()
-                else:
-                    with pytest.raises(ValueError, match=r"\b(use|give|needs)\b"):
+                if any(cause and cause <= facts for cause in causes):
+                    with pytest.raises(ValueError, match=r"\b(use|give|needs|call)\b"):
                         learn(model)
                     assert not hasattr(model, "coef_")
+                else:
+                    assert learn(model).coef_.any()
+                    assert np.isfinite(theta_of(model)).all()
