@@ -18,8 +18,8 @@ from gdrs._table import quoted
 class Columns:
     """The core's columns, which a stream numbers as they come, and what the user calls them."""
 
-    def __init__(self, schema: _core.Schema | None, count: int, *, may_grow: bool) -> None:
-        self.schema, self.count = schema, count
+    def __init__(self, schema: _core.Schema | None, count: int, *, may_grow: bool, has_rows: bool = False) -> None:
+        self.schema, self.count, self.has_rows = schema, count, has_rows
         self.may_grow = may_grow and schema is not None
         order = None if schema is None else schema.order()
         self.order = np.arange(count) if order is None else order.astype(np.intp)
@@ -73,12 +73,18 @@ class Columns:
 
     def _of_array(self, name: str, given: Floats, later: float) -> Floats:
         """`given` is in the order of `coef_`, as that was before a stream added columns. Those get `later`."""
-        if len(given) != self.count and not (self.may_grow and 0 < len(given) < self.count):
+        if len(given) != self.count and not self._may_have_been(len(given)):
             by_name = ": a dict by column name is easier" * (self.schema is not None)
             raise ValueError(f"{name} has {len(given)} values, but the model has {self.count} coefficients{by_name}")
         values = np.full(self.count, later)
         values[self.order[self.order < len(given)]] = given
         return values
+
+    def _may_have_been(self, count: int) -> bool:
+        """Whether the model can have had so few columns. Only records add features, and others each have a column."""
+        if not (self.has_rows and self.may_grow and self.schema is not None):
+            return False
+        return (1 if self.schema.origin == "records" else len(self.schema)) <= count < self.count
 
     def _of_dict(self, name: str, given: Mapping[Key, Any], values: Floats) -> Floats:
         named = {self._name(name, key): value for key, value in given.items()}

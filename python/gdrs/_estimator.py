@@ -13,6 +13,7 @@ import numpy as np
 from gdrs import (
     _core,
     _dask,
+    _fitting,
     _frames,
     _matching,
     _model_file,
@@ -20,13 +21,11 @@ from gdrs import (
     _progress,
     _rows,
     _schema,
-    _separation,
     _summary_request,
     _tuning,
 )
 from gdrs._attributes import FittedAttributes
 from gdrs._by_column import Columns
-from gdrs._errors import ConvergenceWarning, warn
 from gdrs._fitted import Fitted, Stream
 from gdrs._matching import Options
 from gdrs._progress import Callback
@@ -165,40 +164,17 @@ class Estimator(SklearnProtocol, FittedAttributes):
         _params.check_for_fit(checked)
         encoding, classes, class_totals = self._encoding(source, checked.half_life)
         class_count = None if classes is None else len(classes)
-        starts, settings = None, _settings(checked, class_count)
+        settings, starts = _settings(checked, class_count), None
         if checked.is_by_column:
             if source.columns is None:
                 source.summaries(with_classes=False)
             columns = Columns(source.schema, source.columns or 0, may_grow=False)
             settings = columns.settings(settings, self._own_params(), source.targets)
         if source.columns and not (coef_init is None and intercept_init is None):
-            coef_init = _matching.in_order_of(source.schema, coef_init)
-            starts = _starts(coef_init, intercept_init, source, class_count, checked.fit_intercept)
+            starts = _fitting.starts(coef_init, intercept_init, source, class_count, checked.fit_intercept)
         choice = _tuning.choice(checked, self.cv, source) if any(checked.chooses) else None
-
-        def fit_target(target: int) -> tuple[_core.Model, list[_core.Model | None]]:
-            observer, own = _progress.observer(callback, bool(self.verbose), self._shaped), settings.of_target(target)
-            own = own if choice is None else (own or settings).choosing(choice)
-            may_share = target == 0 and observer is None and own is None
-            own_encoding = encoding if may_share else encoding._replace(target=target)
-            try:
-                model, ending, others = source.fit(own_encoding, own or settings, starts and starts[target], observer)
-            except ValueError as error:
-                _schema.name_the_column(error, source.schema)
-                error.args = (_about(source, target) + str(error), *error.args[1:])
-                raise
-            _separation.warn_of_any(model, source.schema)
-            if ending not in ("converged", "requested") and (verdict := model.verdict):
-                shortfall = _progress.shortfall(checked, ending, len(model.loss_curve), verdict[0])
-                warn(ConvergenceWarning, _about(source, target) + shortfall)
-            if short_path := choice and _tuning.shortfall(model, checked.tol):
-                warn(ConvergenceWarning, _about(source, target) + short_path)
-            return model, others
-
-        model, shared = fit_target(0)
-        if source.targets > 1:
-            others = enumerate(shared or [None] * (source.targets - 1), 1)
-            model = _core.Model.of_targets([model, *(own or fit_target(target)[0] for target, own in others)])
+        observer = functools.partial(_progress.observer, callback, bool(self.verbose), self._shaped)
+        model = _fitting.Job(source, encoding, checked, settings, choice, starts, observer).run()
         if source.schema is not None:
             model.set_schema(source.schema)
         if class_totals is not None:
@@ -243,9 +219,7 @@ class Estimator(SklearnProtocol, FittedAttributes):
                 grown = schema.grown(survey)
                 del schema  # While it is held, the update would have to copy it.
                 if grown.width != stream.columns:
-                    settings = Columns(grown, grown.width, may_grow=True).settings(
-                        settings, _tuning.as_chosen(self._own_params(), model), model.target_count
-                    )
+                    settings = self._laid_out(settings, model, grown, grown.width)
             _core.learn_table(model, rows, survey, options.learns_gaps, settings)
             return True
         try:
@@ -287,16 +261,22 @@ class Estimator(SklearnProtocol, FittedAttributes):
     def _stream(self, fitted: Fitted | None, class_count: int | None) -> Stream:
         params, checked, options = self._read_params(self), self._checked(), self._options(fitted)
         _params.check_for_stream(checked)
-        given = _tuning.as_chosen(self._own_params(), fitted.model if fitted else None)
+        _tuning.check_chosen(checked, fitted.model if fitted else None)
         checked = checked._replace(is_by_column=checked.is_by_column or any(checked.chooses))
         if fitted and fitted.fit_intercept != checked.fit_intercept:
             raise ValueError("fit_intercept cannot change once a model has learned rows: set it back, or call fit")
         _schema.check_categorical(fitted.model.schema if fitted else None, options)
         settings, columns = _settings(checked, class_count), 0 if checked.is_by_column else None
         if checked.is_by_column and fitted and (columns := fitted.model.columns):
-            layout = Columns(fitted.model.schema, columns, may_grow=True)
-            settings = layout.settings(settings, given, fitted.model.target_count)
+            settings = self._laid_out(settings, fitted.model, fitted.model.schema, columns)
         return Stream(params, settings, (options.learns_gaps, options.markers, options.keys), columns)
+
+    def _laid_out(
+        self, settings: _core.Settings, model: _core.Model, schema: _core.Schema | None, count: int
+    ) -> _core.Settings:
+        """For a stream that has, or is about to have, these columns."""
+        columns = Columns(schema, count, may_grow=True, has_rows=model.rows_seen > 0)
+        return columns.settings(settings, _tuning.as_chosen(self._own_params(), model), model.target_count)
 
     def _later(self, fitted: Fitted, X: Any, options: Options, *, learning: bool) -> Matrix | Table:
         schema = fitted.model.schema
@@ -367,26 +347,3 @@ def parameter_reader(cls: type[Estimator]) -> "operator.attrgetter[tuple[Any, ..
 def _blank(columns: int, settings: _core.Settings, targets: int) -> _core.Model:
     model = _core.Model(columns, settings)
     return model if targets == 1 else _core.Model.of_targets([model] * targets)
-
-
-def _about(source: Source, target: int) -> str:
-    return f"for column {target} of y: " if source.targets > 1 else ""
-
-
-def _starts(
-    coef_init: Any, intercept_init: Any, source: Source, classes: int | None, fit_intercept: bool
-) -> list[tuple[Floats, list[float]]]:
-    """One for each target."""
-    outputs, columns = classes if classes and classes > 2 else source.targets, source.columns or 0
-    coef = (
-        np.zeros(outputs * columns)
-        if coef_init is None
-        else _rows.shaped_like(coef_init, "coef_init", (outputs, columns))
-    )
-    intercepts = (
-        np.zeros(outputs) if intercept_init is None else _rows.shaped_like(intercept_init, "intercept_init", (outputs,))
-    )
-    if intercepts.any() and not fit_intercept:
-        raise ValueError("intercept_init needs fit_intercept=True")
-    pairs = zip(coef.reshape(source.targets, -1), intercepts.reshape(source.targets, -1).tolist(), strict=True)
-    return list(pairs)

@@ -1,6 +1,7 @@
 """`l1="cv"` and `l2="cv"`: the splits that go to the core, and the path that comes back."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -107,18 +108,26 @@ def shortfall(model: _core.Model, tol: float | None) -> str | None:
     )
 
 
-def as_chosen(params: Mapping[str, Any], model: _core.Model | None) -> dict[str, Any]:
-    """The parameters for a stream, with what the model's fit has chosen in place of "cv": a row for each target."""
-    chosen = {}
-    for name in ("l1", "l2"):
-        if not (isinstance(params[name], str) and params[name] == "cv"):
-            continue
-        each = [] if model is None else [model] if model.target_count == 1 else model.targets()[0]
-        if model is None or not each[0].has_path:
+def check_chosen(checked: Checked, model: _core.Model | None) -> None:
+    """A stream can only keep what a fit has chosen."""
+    for name in itertools.compress(("l1", "l2"), checked.chooses):
+        if model is None or not _each_target(model)[0].has_path:
             raise ValueError(
                 f'a new stream cannot use {name}="cv", because cross-validation needs all the rows at once: call fit '
                 f"on some rows first, and the stream keeps the penalty that it chose. Or give {name} a number"
             )
-        order = None if (schema := model.schema) is None else schema.order()
-        chosen[name] = np.array([getattr(own, name) for own in each])[:, slice(None) if order is None else order]
+
+
+def as_chosen(params: Mapping[str, Any], model: _core.Model) -> dict[str, Any]:
+    """The parameters for a stream, with what the model's fit has chosen in place of "cv": a row for each target."""
+    order = None if (schema := model.schema) is None else schema.order()
+    chosen = {
+        name: np.array([getattr(own, name) for own in _each_target(model)])[:, slice(None) if order is None else order]
+        for name in ("l1", "l2")
+        if isinstance(params[name], str) and params[name] == "cv"
+    }
     return {**params, **chosen}
+
+
+def _each_target(model: _core.Model) -> list[_core.Model]:
+    return [model] if model.target_count == 1 else model.targets()[0]
