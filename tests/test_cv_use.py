@@ -139,11 +139,13 @@ def test_a_stream_keeps_the_choice_and_gives_it_to_new_levels(chosen):
     X, y = towns()
     model = GDRegressor(**{chosen: "cv"}).fit(X, y)
     before, given = getattr(model, f"{chosen}_"), GDRegressor(l1=model.l1_, l2=model.l2_).fit(X, y)
-    for each in model, given:
-        each.partial_fit(X[:40], y[:40]).learn_one({"town": "new", "size": 3.0}, 9.0).partial_fit(X[:9], y[:9])
-    assert model.coef_ == pytest.approx(given.coef_, abs=1e-6)
+    assert model.partial_fit(X[:40], y[:40]).coef_ == pytest.approx(given.partial_fit(X[:40], y[:40]).coef_, abs=1e-6)
+    model.learn_one({"town": "new", "size": 3.0}, 9.0).partial_fit(X[:9], y[:9])
     is_old, after = model.coef_names_ != "town=new", getattr(model, f"{chosen}_")
-    assert np.array_equal(after[is_old], before) and after[~is_old] == pytest.approx(np.median(before[1:]))
+    strength = model.path_.strength[model.path_.cv_loss.argmin()]
+    squared_scale = 1 - 1 / model.n_samples_seen_
+    assert np.array_equal(after[is_old], before)
+    assert after[~is_old] == pytest.approx(strength * squared_scale ** (0.5 if chosen == "l1" else 1))
     assert model.path_.coef.shape[1] == len(is_old) and not model.path_.coef[:, ~is_old].any()
 
 

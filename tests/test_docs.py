@@ -215,7 +215,7 @@ def test_options_combine_as_the_table_says(kind, option, rows):
         matrix, weights, penalty = variant
         for way, learn in ways_to_learn(matrix, target, weights):
             params = {"method": method, **penalty, **build(f"dict({option})")}
-            model = getattr(gdrs, kind)(learning_rate=rate, tol=None, max_iter=2, **params)
+            model = getattr(gdrs, kind)(learning_rate=rate, tol=None, max_iter=2, cv=2, **params)
             facts = {way, '"auto"' if rate == "auto" else "a number"}
             causes = (REFUSALS.get(cause) for cause in (option, f'method="{model.method}"'))
             with dask.config.set(scheduler="synchronous"):

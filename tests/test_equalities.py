@@ -31,7 +31,9 @@ class Case:
     def model(self, **more):
         if self.loss in (2, 3):
             return gdrs.GDClassifier(missing="learn", tol=1e-11, **{"l2": 1e-3, **self.params}, **more)
-        return gdrs.GDRegressor(loss=self.loss, huber_delta=0.2, missing="learn", tol=1e-11, **self.params, **more)
+        # The gap of a linear program falls with the error, and that of the others with its square.
+        tol = 1e-8 if self.loss == "quantile" else 1e-11
+        return gdrs.GDRegressor(loss=self.loss, huber_delta=0.6, missing="learn", tol=tol, **self.params, **more)
 
     def assert_same(self, first, second, second_rows=None):
         ours, theirs = said(first, self.X), said(second, self.X if second_rows is None else second_rows)

@@ -24,7 +24,7 @@ from problems import (
 )
 from scipy import optimize, sparse
 
-from gdrs import ConvergenceWarning, GDClassifier, GDRegressor
+from gdrs import ConvergenceWarning, GDClassifier, GDRegressor, SeparationWarning
 
 
 def objective_of(model, X, y):
@@ -96,7 +96,7 @@ def assert_verdict_holds(seed, force, hard_problem, excess):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model.fit(sparse.csr_array(X) if kind != "by entry" and rng.random() < 0.3 else X, y)
-    assert len(caught) == (not model.converged_)
+    assert sum(each.category is not SeparationWarning for each in caught) == (not model.converged_)
     assert not model.converged_ or excess(model, X, y, is_tame) < 3 * model.tol
 
 
@@ -122,6 +122,7 @@ def test_a_huge_cell_on_the_other_side_rightly_holds_its_coefficient_near_zero(c
     assert_allclose(parameters(model), [0, *parameters(without)], atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::gdrs.SeparationWarning")
 @pytest.mark.parametrize("l2", [0, 1e-9])
 @pytest.mark.parametrize("seed", range(6))
 def test_two_groups_of_classes_that_could_move_further_apart_are_not_at_their_optimum(seed, l2):
