@@ -149,3 +149,29 @@ def test_a_path_needs_two_parameters():
     with pytest.raises(ValueError, match="two parameters, and this one has 3"):
         gdrs.plot_path(np.c_[X, X**2], Y, gdrs.GDRegressor())
     assert not pyplot.get_fignums()
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+def test_a_log_link_has_contours_in_view(loss):
+    x = np.linspace(0, 300, 40)
+    ax = gdrs.plot_path(x[:, None], 7 + x / 20 + np.sin(x), gdrs.GDRegressor(loss=loss))
+    in_view = [ax.viewLim.count_contains(path.vertices) > 0 for path in ax.collections[0].get_paths()]
+    assert sum(in_view) >= 7
+
+
+def test_separated_classes_have_no_star_and_the_path_fills_the_view():
+    ax = gdrs.plot_path(X, Y > 3, gdrs.GDClassifier(l2=0, learning_rate=1, max_iter=20, tol=None))
+    points = ax.lines[0].get_xydata()
+    assert ax.viewLim.size == pytest.approx(1.3 * np.ptp(points, axis=0))
+    assert ax.collections[-1].get_offsets().tolist() == [[0, 0]]
+
+
+def test_the_legend_tells_apart_models_of_one_method_and_rate():
+    shared = {"learning_rate": 0.1, "optimizer": "momentum", "max_iter": 3, "tol": None}
+    models = [*(gdrs.GDRegressor(momentum=momentum, **shared).fit(X, Y) for momentum in (0.5, 0.9)), textbook()]
+    for ax in (gdrs.plot_loss(*models), gdrs.plot_path(X, Y, *models)):
+        assert [line.get_label() for line in ax.lines] == [
+            "batch with momentum, learning_rate=0.1, momentum=0.5",
+            "batch with momentum, learning_rate=0.1, momentum=0.9",
+            "sgd, learning_rate=0.05",
+        ]

@@ -53,6 +53,7 @@ class Surface:
         with warnings.catch_warnings(action="ignore"):  # The fit that is drawn gives its own.
             self.best = _copy(model, method="batch", **automatic).fit(X, y)
         self.rows, self.optimum = (X, y), _parameters(self.best)
+        self.has_optimum = not self.best._learned().model.separating_columns
         self.names = ["intercept"] * bool(model.fit_intercept) + list(self.best.coef_names_)
         self.penalties = {"l1": self.best.l1_, "l2": self.best.l2_, "bounds": None, "offset": None}
 
