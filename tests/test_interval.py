@@ -198,3 +198,11 @@ def test_what_has_not_kept_enough_is_refused():
             model.predict_interval(rows_of)
     with pytest.raises(ValueError, match="between 0 and 1"):
         GDRegressor().fit(X, y).predict_interval(X, 95)
+
+
+def test_a_new_town_in_a_known_country_has_no_limits():
+    towns = np.arange(120) % 12
+    X = pd.DataFrame({"town": [f"t{town}" for town in towns], "country": [f"c{town % 3}" for town in towns]})
+    model = GDRegressor().fit(X, towns + np.random.default_rng(0).normal(size=120))
+    known, new = model.predict_interval(X[:2].assign(town=["t0", "new"]))
+    assert np.isfinite(known).all() and new.tolist() == [-np.inf, np.inf]

@@ -283,3 +283,9 @@ def test_threads_and_a_file_change_nothing(tmp_path):
     model.save(tmp_path / "m")
     loaded = gdrs.load(tmp_path / "m").set_params(n_jobs=3)
     assert_array_equal(*(everything(each.summary(X, y, groups=groups)) for each in (model, loaded)))
+
+
+def test_the_weak_penaltys_move_is_not_stated_as_a_bound_where_it_is_large():
+    X = np.arange(200.0)[:, None]
+    note = GDClassifier().fit(X, X[:, 0] > 99).summary(X, X[:, 0] > 99).notes[0]
+    assert "maybe far more: fit with l2=0" in note and "up to" not in note

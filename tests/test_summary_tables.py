@@ -160,3 +160,33 @@ def test_the_command_prints_it(run):  # noqa: F811
     assert set(str(GDRegressor().fit(X, y).summary(X, y)).splitlines()) <= set(out.splitlines())
     done = run.fit(X.assign(y=y).to_csv(index=False), "--summary", "--l1", "0.1", status=1)
     assert "l1 chooses" in done.err and "Saved" in done.out
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "gamma"])
+@pytest.mark.parametrize("errors", ERRORS)
+def test_a_note_names_a_sandwich_error_that_rests_on_one_row(loss, errors):
+    random, groups = np.random.default_rng(0), np.arange(200) % 50
+    X = pd.DataFrame({"x": random.normal(size=200), "town": ["a"] * 120 + ["b"] * 79 + ["c"]})
+    y = random.gamma(9, size=200)
+    ours = fitted(loss, X, y).summary(X, y, **asked(errors, groups))
+    assert_agrees(ours, peer(loss, np.c_[np.ones(200), X.x, X.town == "b", X.town == "c"], y, errors, groups))
+    assert ("The errors of 'town=c' come out far below" in str(ours)) == (errors != "classical")
+
+
+def test_a_groups_own_level_has_no_clustered_error_and_is_not_significant():
+    X, y = pd.DataFrame({"firm": list("abcde") * 20}), np.random.default_rng(0).normal(size=100)
+    ours = GDRegressor().fit(X, y).summary(X, y, groups=X.firm)
+    assert np.isnan(everything(ours)[:, 1:]).all()
+    assert "rests on one or two groups" in str(ours)
+
+
+def test_counts_that_vary_little_have_small_errors_and_no_note():
+    x = np.linspace(0, 1, 200)[:, None]
+    y = np.exp(5 + x[:, 0]) + np.random.default_rng(0).normal(size=200)
+    assert GDRegressor(loss="poisson").fit(x, y).summary(x, y, errors="robust").notes == ()
+
+
+def test_the_statistics_of_an_exact_fit_are_printed_short():
+    X, noise = np.arange(20.0)[:, None], 1e-12 * np.cos(np.arange(20))
+    ours = GDRegressor().fit(X, X[:, 0] + noise).summary(X, X[:, 0] + noise)
+    assert f" {ours.statistic[1]:.3g} " in str(ours) and ours.statistic[1] > 1e12

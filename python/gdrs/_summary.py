@@ -9,6 +9,8 @@ from gdrs._rows import Array, Floats
 
 # A longer name pushes its own numbers aside, and not those of every row.
 _WIDEST_NAME = 60
+# An exact fit has statistics of some 1e16, which are shorter with an exponent.
+_LARGEST_FIXED = 1e6
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -55,7 +57,7 @@ class Summary:
         rows = zip(
             self.names, self.coef, self.std_error, self.statistic, self.p_value, self.lower, self.upper, strict=True
         )
-        forms = (".6g", ".4g", ".3f", ".3g", ".6g", ".6g")
+        forms = (".6g", ".4g", ".3g" if any(abs(self.statistic) >= _LARGEST_FIXED) else ".3f", ".3g", ".6g", ".6g")
         return [
             ["", "coef", "std error", statistic, "p-value", f"lower {level}", f"upper {level}"],
             *([printable(name), *map(format, numbers, forms)] for name, *numbers in rows),

@@ -38,12 +38,12 @@ def described(estimator: Any, stated: dict[str, Any], is_robust: bool, level: fl
     errors = "robust errors (HC1)" if is_robust else "classical errors"
     errors = f"errors clustered in {stated['groups']:,} groups" if stated["groups"] else errors
     title = f"{model} on {stated['weight']:,.12g} rows, with {errors}"
-    notes = _notes(stated, names, [] if schema is None else schema.names(), bool(np.isnan(std_error).any()))
+    notes = _notes(stated, names, shown, [] if schema is None else schema.names(), bool(np.isnan(std_error).any()))
     freedom = stated["freedom"] if stated["is_student"] else math.inf
     return Summary(shown, coef, std_error, statistic, p_value, lower, upper, level, freedom, title, tuple(notes))
 
 
-def _notes(stated: dict[str, Any], names: Any, features: list[str], has_nan: bool) -> Iterator[str]:
+def _notes(stated: dict[str, Any], names: Any, shown: Any, features: list[str], has_nan: bool) -> Iterator[str]:
     if stated["freedom"] <= 0:
         yield "The rows are no more than the coefficients, so nothing measures the noise. Weights count as repeats."
     elif stated["loss"] == "squared_error":
@@ -58,8 +58,15 @@ def _notes(stated: dict[str, Any], names: Any, features: list[str], has_nan: boo
     if stated["offset"] is not None:
         yield f"The coefficient of {quoted(names[stated['offset']])} is held at 1."
     if (shrinkage := stated["shrinkage"]) is not None:
-        advice = ": fit with l2=0 before you rely on these limits" if shrinkage > _STRONG_SHRINKAGE else ""
-        yield f'The weak penalty of l2="auto" moves a coefficient by up to {shrinkage:.2g} standard errors{advice}.'
+        # The figure is from one Newton step, which falls short where the way is long.
+        far = f"{shrinkage:.1f} standard errors, and maybe far more: fit with l2=0 before you rely on these limits"
+        amount = far if shrinkage > _STRONG_SHRINKAGE else f"up to {shrinkage:.2g} standard errors"
+        yield f'The weak penalty of l2="auto" moves a coefficient by {amount}.'
+    if stated["doubtful"]:
+        yield (
+            f"The errors of {listed(shown[stated['doubtful']])} come out far below the classical ones. "
+            f"Do not trust that of a coefficient that rests on one or two {'groups' if stated['groups'] else 'rows'}."
+        )
     if 0 < stated["groups"] < _FEW_GROUPS:
         yield "With so few groups, clustered errors tend to be too small."
     if stated["runaways"] and has_nan:

@@ -34,6 +34,10 @@ const OF_SIZE: f64 = 1e-14;
 const SAME_WEIGHT: f64 = 1e-9;
 /// Each round finds the rows that run away behind those of the last.
 const MOST_ROUNDS: usize = 8;
+/// A coefficient that rests on one row or group fits it, which leaves no residual for a sandwich to measure. Its error is
+/// then a small share of the classical one, and if nothing else bears on it, mere rounding.
+const DOUBTFUL_SHARE: f64 = 1.0 / 3.0;
+const ROUNDING_SHARE: f64 = 1e-6;
 
 pub struct Request<'a> {
     /// Its only penalty is the weak ridge of `"auto"`, if that.
@@ -61,8 +65,10 @@ pub struct Estimates {
     pub groups: usize,
     /// How many rows are fitted perfectly by coefficients that grow without end.
     pub runaways: usize,
-    /// The most standard errors by which a ridge has moved a coefficient.
+    /// The most standard errors by which a ridge has moved a coefficient, as one Newton step estimates it.
     pub shrinkage: Option<f64>,
+    /// The `rows` whose robust or clustered error is far below the classical one.
+    pub doubtful: Vec<usize>,
 }
 
 pub fn summarise(source: Source, request: &Request, team: &Team) -> Result<Estimates> {
@@ -200,15 +206,24 @@ fn estimates(data: &Dataset, request: &Request, terms: Terms, basis: &Basis) -> 
     let is_student = family == Family::Normal && scores == Scores::None;
     let distribution = Student(if is_student { freedom } else { f64::INFINITY });
     let (critical, mut shrinkage) = (distribution.critical_value(request.level), 0.0f64);
+    // Counts may vary less than their family says, and then all errors are rightly small.
+    let (classical, mut doubtful) = (dispersion.min(basis.sums.pearson / freedom).sqrt(), vec![]);
     let mut row = |(place, &coef): (usize, &f64)| {
+        let without_error = [coef, f64::NAN, f64::NAN, f64::NAN, f64::NAN, f64::NAN];
         let own = influence.col_as_slice(place);
         let is_cut_off = place == 0 && terms.intercept.is_some() && !basis.knows_intercept;
         // If rounding alone could move it by more than its error, the rows do not pin it down.
         if is_cut_off || unknown.col(place).norm_max() >= lengths[place] {
-            return [coef, f64::NAN, f64::NAN, f64::NAN, f64::NAN, f64::NAN];
+            return without_error;
         }
         let variance = simd::dot(own, spread.as_ref().map_or(own, |spread| spread.col_as_slice(place)));
         let per_length = (factor * variance.max(0.0)).sqrt();
+        if per_length < DOUBTFUL_SHARE * classical {
+            doubtful.push(place);
+        }
+        if per_length < ROUNDING_SHARE * classical {
+            return without_error;
+        }
         let error = lengths[place] * per_length;
         shrinkage = shrinkage.max(simd::dot(own, &basis.gradient).abs() / per_length);
         [
@@ -232,5 +247,6 @@ fn estimates(data: &Dataset, request: &Request, terms: Terms, basis: &Basis) -> 
         groups,
         runaways: basis.sums.runaways,
         shrinkage,
+        doubtful,
     })
 }

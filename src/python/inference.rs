@@ -46,11 +46,13 @@ pub struct Stated {
     groups: usize,
     runaways: usize,
     shrinkage: Option<f64>,
+    doubtful: Vec<usize>,
 }
 
 impl Stated {
     fn new(model: &model::Model, estimates: Estimates) -> Self {
-        let Estimates { terms, rows, weight, freedom, is_student, dispersion, groups, runaways, shrinkage } = estimates;
+        let Estimates { terms, rows, weight, freedom, is_student, dispersion, groups, runaways, shrinkage, doubtful } =
+            estimates;
         let listed = terms.listed.iter().map(|&(column, _)| column).collect();
         let absorbed = terms.absorbed.iter().map(|category| (category.feature, category.levels.len())).collect();
         let (loss, offset, references) = (model.loss.name(), model.offset(), terms.references);
@@ -68,6 +70,7 @@ impl Stated {
             groups,
             runaways,
             shrinkage,
+            doubtful,
         }
     }
 }
