@@ -187,6 +187,17 @@ def test_levels_of_only_zeros_neither_hang_the_fit_nor_spoil_the_others(family, 
     assert model.predict(table[~others]).max() < 1e-4
 
 
+@pytest.mark.parametrize("seed", [17, 43, 46, 47, 51])
+def test_zeros_that_have_lost_their_curvature_are_not_thrown_back(seed, method):
+    rng = np.random.default_rng(seed)
+    X = np.c_[rng.lognormal(size=(60, 8)), np.eye(11)[rng.zipf(1.7, 60).clip(0, 10)]]
+    y = np.r_[1, 1, 2, 7, 1e7, np.zeros(55)]
+    model = GDRegressor(method, loss="poisson").fit(X, y)
+    assert model.converged_
+    assert np.diff(model.loss_curve_).max() < 1e-3
+    assert_allclose(model.predict(X), y, rtol=1e-6, atol=1e-6)
+
+
 @pytest.mark.parametrize("count", [30, 600])
 def test_levels_whose_means_are_far_apart_take_few_epochs(family, count):
     table, y = levels(family, count, spread=4)

@@ -244,7 +244,7 @@ impl<'a> Auto<'a> {
         (self.gap, upgraded) = judge.gap(objective, hessian, point)?;
         if upgraded {
             // The old steps were free to wander where the new preconditioner's cannot follow.
-            *point = objective.evaluate(confined(objective, hessian, &point.theta), None)?;
+            start::confine_unless_ruinous(objective, hessian, point)?;
             (self.gap, self.lowest) = (judge.estimate(objective, hessian, point), [Record::NONE; 2]);
             stepper.restart();
             return Ok(true);

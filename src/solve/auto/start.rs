@@ -4,6 +4,7 @@ use super::stepper::without_common_shift;
 use crate::base::error::Result;
 use crate::base::simd;
 use crate::base::theta::Theta;
+use crate::dataset::Point;
 use crate::hessian::Hessian;
 use crate::objective::Objective;
 use crate::pass::BestLevel;
@@ -43,6 +44,19 @@ pub fn confined(objective: &Objective, hessian: &Hessian, given: &Theta) -> Thet
         *theta.intercept_mut(k) += simd::dot(mean, given.coef(k)) - simd::dot(mean, theta.coef(k));
     }
     if objective.problem.penalty.has_kinks() { theta } else { without_common_shift(objective, theta) }
+}
+
+/// Moves `point` to where it is [`confined`]. Rows far down an exponential have no curvature, so what holds them there can
+/// pass for such a part: then the point stays.
+pub fn confine_unless_ruinous(objective: &Objective, hessian: &Hessian, point: &mut Point) -> Result<()> {
+    /// Of the loss with no model, more than the rounding of an exact fit.
+    const ROUNDING: f64 = 1e-12;
+    let moved = objective.evaluate(confined(objective, hessian, &point.theta), None)?;
+    let is_harmless = moved.value <= 2.0 * point.value + ROUNDING * objective.data.baseline_loss;
+    if is_harmless || objective.has_constant_curvature() {
+        *point = moved;
+    }
+    Ok(())
 }
 
 /// Brings each coefficient within its bounds. No step moves that of a held or a constant column from there.
