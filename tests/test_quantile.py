@@ -154,6 +154,19 @@ def test_a_tall_fit_ends_on_the_rows_near_it(kind):
     assert len(passes) <= {"ties": 60, "rare levels": 32}.get(kind, 20)
 
 
+@pytest.mark.parametrize("seed", [1, 2, 4])
+def test_a_tall_fit_tries_the_near_rows_again_when_they_have_misled_it(seed):
+    rng = np.random.default_rng(seed)
+    size = rng.lognormal(0, 0.5, 20_000)
+    X = np.c_[size, size ** (1 / 3) + 0.02 * rng.normal(size=20_000), rng.normal(size=20_000)]
+    y = np.minimum(size**2 * rng.lognormal(0, 0.3, 20_000), 6 + rng.random(20_000))
+    model = Quantile(quantile=0.99, bounds=(0, None)).fit(X, y)
+    whole = Quantile(quantile=0.99, bounds=(0, None), tol=None, max_iter=90).fit(X, y)
+    found, least = (objective(X, y, fit.coef_, fit.intercept_, 0.99) for fit in (model, whole))
+    assert model.converged_ and found == pytest.approx(least, rel=1e-8)
+    assert model.n_iter_ <= 15
+
+
 def test_dask_and_threads_give_the_same_fit():
     X, y = tall("rare levels")
     model = Quantile(l1=1e-3, n_jobs=1).fit(sparse.csr_array(X), y)

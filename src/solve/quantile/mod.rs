@@ -35,8 +35,6 @@ const FIRST_LAG: f64 = 10.0;
 /// lies in too few rows for them.
 const SMALL_STEPS_WIDTH: f64 = 0.05;
 const SMALL_STEPS_EPOCHS: usize = 8;
-/// How often a fit tries to end on the near rows.
-const REDUCTIONS: usize = 2;
 /// From this gap on, the slope along a direction that is left out is its own, and not a trace of the others.
 const NEAR: f64 = 1e-6;
 
@@ -58,7 +56,9 @@ struct Sharpening<'a> {
     search: Search,
     has_tol: bool,
     small_steps: Option<SmallSteps>,
-    reductions_left: usize,
+    /// The first epoch that may try to end on the near rows, and how long to wait if that fails.
+    next_reduction: usize,
+    wait: usize,
 }
 
 impl<'a> Sharpening<'a> {
@@ -75,7 +75,8 @@ impl<'a> Sharpening<'a> {
             search,
             has_tol: settings.tol.is_some(),
             small_steps,
-            reductions_left: REDUCTIONS,
+            next_reduction: 0,
+            wait: 1,
         })
     }
 
@@ -83,9 +84,10 @@ impl<'a> Sharpening<'a> {
         let Self { objective: Objective { data, .. }, program, search, .. } = self;
         let is_wide = search.path.smoothing.width > SMALL_STEPS_WIDTH * program.tamed(search.best.value);
         self.small_steps.take_if(|_| epoch >= SMALL_STEPS_EPOCHS || !is_wide);
-        let may_reduce = self.reductions_left > 0 && self.has_tol && self.small_steps.is_none();
+        let may_reduce = epoch >= self.next_reduction && self.has_tol && self.small_steps.is_none();
         if let Some(split) = may_reduce.then(|| reduce::split(program, data, &search.path)).flatten() {
-            self.reductions_left -= 1;
+            // A later point is a better guide to the sides. Waiting twice as long each time keeps the failures cheap.
+            (self.next_reduction, self.wait) = (epoch + self.wait, 2 * self.wait);
             if let Some(optimum) = reduce::finish(program, data, &search.path, split)? {
                 (search.best, search.progress) = (optimum, Progress::Steady);
                 return Ok(());
