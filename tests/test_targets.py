@@ -3,6 +3,7 @@
 import pickle
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -156,3 +157,28 @@ def test_bad_targets_are_named_and_lose_nothing():
     np.testing.assert_array_equal(model.coef_, before)
     with pytest.raises(ValueError, match="first block's has 3"):
         model.fit_blocks(lambda: [(X, Y), (X, Y[:, :2])])
+
+
+def test_targets_that_change_places_between_blocks_or_partitions_are_refused():
+    X, y = tame(50, 3)
+    X, Y = pd.DataFrame(X), pd.DataFrame({"low": y, "high": 100 - y})
+    parts = [Y[:25], Y[25:][["high", "low"]]]
+    with pytest.raises(ValueError, match=r"^in block 1: y has the columns \['high', 'low'\]"):
+        GDRegressor().fit_blocks(lambda: zip([X[:25], X[25:]], parts, strict=True))
+    lazy = dd.from_map(lambda number: parts[number], [0, 1], meta=Y[:0], enforce_metadata=False)
+    with pytest.raises(ValueError, match=r"a partition of y has the columns \['high', 'low'\]"):
+        GDRegressor().fit(dd.from_pandas(X, 2), lazy)
+    cut_otherwise = GDRegressor().fit(dd.from_pandas(X, 2), dd.from_pandas(Y, 3))
+    np.testing.assert_allclose(cut_otherwise.coef_, GDRegressor().fit(X, Y).coef_)
+
+
+def test_the_first_target_is_not_blamed_for_other_faults():
+    X, y = tame(50, 3)
+    Y = pd.DataFrame({"low": y, "high": 100 - y})
+    for rows, message in [
+        ((np.r_[X[1:], [[0, np.nan, 0]]], Y), "^X contains NaN"),
+        ((X, Y, -np.ones(50)), "^sample_weight contains"),
+        ((X, Y.assign(high="many")), "^y contains text at row 0, column 1"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            GDRegressor().fit(*rows)

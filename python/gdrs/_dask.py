@@ -71,10 +71,11 @@ class OnWorkers:
             X, y, sample_weight, groups
         )
         if any(is_frame(values) or _rows.is_pandas(values) for values in (X, y, sample_weight)):
-            self._check_labels(_rows.column_labels(X), self.weights)
+            targets = _rows.column_labels(y) if self.targets > 1 and is_frame(y) else None
+            self._check_labels((_rows.column_labels(X), targets), self.weights)
         if is_frame(groups) or _rows.is_pandas(groups):
             with _indexes.about_groups():
-                self._check_labels(None, self.groups)
+                self._check_labels((None, None), self.groups)
         if encoder is not None:
             self._encode_by(encoder)
         elif _sparse.is_sparse(X._meta):
@@ -97,7 +98,8 @@ class OnWorkers:
         shared = itertools.repeat(delayed(_Opaque(encoder), traverse=False))
         self.xs = list(self.dask.persist(*map(delayed(_encode_table), shared, self.xs, self.first_rows)))
 
-    def _check_labels(self, columns: list[Any] | None, weights: list[Any]) -> None:
+    def _check_labels(self, columns: tuple[list[Any] | None, list[Any] | None], weights: list[Any]) -> None:
+        """`columns` are those that `X` and `y` declare."""
         declared = itertools.repeat(self.dask.delayed(_Opaque(columns), traverse=False))
         drift = _indexes.Drift()
         for part in self.dask.compute(*map(self.dask.delayed(_check_partition), declared, self.xs, self.ys, weights)):
@@ -143,18 +145,19 @@ class _Opaque:
 
 
 def _check_partition(declared: _Opaque, x: Any, y: Any, weights: Any) -> _indexes.Drift:
-    if declared.value is not None:
-        _check_columns(x, declared.value)
+    for name, partition, columns in zip("Xy", (x, y), declared.value, strict=True):
+        if columns is not None:
+            _check_columns(partition, columns, name)
     _indexes.check(x, y, weights)
     return _indexes.Drift.of(x, y, weights)
 
 
-def _check_columns(partition: Any, declared: list[Any]) -> None:
+def _check_columns(partition: Any, declared: list[Any], name: str = "X") -> None:
     """Dask takes it on trust that each partition has the columns of the frame."""
     found = _rows.column_labels(partition)
     if found != declared:
         raise ValueError(
-            f"a partition of X has the columns {found!r:.200}, but the frame declares {declared!r:.200}: "
+            f"a partition of {name} has the columns {found!r:.200}, but the frame declares {declared!r:.200}: "
             "give every partition the same columns in the same order"
         )
 

@@ -1,5 +1,6 @@
 """Runs the core's fit for each target that needs one, and says what went wrong in the user's terms."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ from gdrs._sources import Encoding, Outcome, Source
 
 # The flat coefficients, and the intercepts.
 Start = tuple[Floats, list[float]]
+
+# Errors that no one target has caused, or that name it themselves.
+_OF_ALL_TARGETS = re.compile(r"(in block \d+: )?(X |sample_weight |y has |y .* at row \d+, column )")
 
 
 class Job(NamedTuple):
@@ -41,7 +45,8 @@ class Job(NamedTuple):
             outcome = source.fit(encoding, own or self.settings, self.starts and self.starts[target], observer)
         except ValueError as error:
             _schema.name_the_column(error, source.schema)
-            error.args = (self._about(target) + str(error), *error.args[1:])
+            if not _OF_ALL_TARGETS.match(str(error)):
+                error.args = (self._about(target) + str(error), *error.args[1:])
             raise
         self._warn(target, *outcome[:2])
         return outcome

@@ -141,6 +141,7 @@ class InBlocks:
         self.columns: int | None = None
         self.summary: Summary | None = None
         self.surveyed_rows = self.targets = 0
+        self.target_labels: list[Any] | None = None
         # None once a whole pass has been checked.
         self.drift: _indexes.Drift | None = _indexes.Drift()
 
@@ -208,6 +209,18 @@ class InBlocks:
         else:
             self._encode_by(_schema.unsurveyed(x, self.options))
 
+    def _check_targets(self, y: Any, count: int) -> None:
+        self.targets = self.targets or count
+        if count != self.targets:
+            raise ValueError(f"y has {count} columns, but the first block's has {self.targets}")
+        if count > 1 and (labels := _rows.column_labels(y)):
+            self.target_labels = self.target_labels or labels
+            if labels != self.target_labels:
+                raise ValueError(
+                    f"y has the columns {labels!r:.200}, but an earlier block's has {self.target_labels!r:.200}: "
+                    "give every block the same targets in the same order"
+                )
+
     def _use(self, item: Any, number: int, use: Callable[[Block], Any]) -> Any:
         try:
             if not isinstance(item, tuple | list) or len(item) not in (2, 3):
@@ -215,9 +228,7 @@ class InBlocks:
             block = Block.read(*item, read_x=self._read_x)
             if len(block.y) == 0:
                 return None
-            self.targets = self.targets or block.targets
-            if block.targets != self.targets:
-                raise ValueError(f"y has {block.targets} columns, but the first block's has {self.targets}")
+            self._check_targets(item[1], block.targets)
             if self.drift is not None:
                 self.drift.add(_indexes.Drift.of(*item))
             if not (self.encoder or self.surveyor):
