@@ -262,3 +262,26 @@ def test_a_path_that_falls_short_warns():
     with pytest.warns(ConvergenceWarning) as caught:
         model.set_params(l2="cv", max_iter=1).fit(X, y)
     assert "cross-validated" in str(caught[-1].message) and model.path_.gap.max() > 1e-8
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "huber", "poisson", "logistic", "softmax"])
+@pytest.mark.parametrize("chosen", ["l1", "l2"])
+@pytest.mark.parametrize("wild", [999, -1e9])
+def test_a_held_out_wild_cell_does_not_erase_the_other_columns(loss, chosen, wild):
+    model, X, y = problem(loss)
+    X = (X - X.mean(0)) / X.std(0)
+    without = clone(model).set_params(**{chosen: "cv"}).fit(X[:, 1:], y)
+    spoilt = X.copy()
+    spoilt[7, 0] = wild
+    model.set_params(**{chosen: "cv"}).fit(spoilt, y)
+    null, attainable = without.path_.cv_loss[0], mean_loss(without, X[:, 1:], y)
+    assert model.converged_ and mean_loss(model, X, y) < attainable + 0.25 * (null - attainable)
+
+
+def test_a_wild_cell_that_does_no_harm_stays_out_of_the_scale():
+    model, X, y = problem("logistic")
+    slopes = clone(model).fit(X, y).coef_[0] * X.std(0)
+    j = abs(slopes).argmax()
+    X[7, j] = 1e6 * abs(X[:, j]).max() * np.sign(slopes[j]) * (1 if y[7] == y.max() else -1)
+    ratios = model.set_params(l2="cv").fit(X, y).l2_ / GDClassifier().fit(X, y).l2_
+    assert ratios == pytest.approx(ratios[-1])

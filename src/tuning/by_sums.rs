@@ -43,12 +43,12 @@ impl<'a> BySums<'a> {
     /// `by_part` is `None` where the parts are too many, and each split then takes a pass for its `curvature`.
     pub fn new(
         study: &'a Study<'a>,
-        by_part: Option<Grouped>,
+        by_part: Option<&Grouped>,
         curvature: &Curvature,
         ridge_scales: Option<&'a [f64]>,
     ) -> Result<Self> {
         let of_set = |set: &TrainingSet| {
-            if let Some(by_part) = &by_part {
+            if let Some(by_part) = by_part {
                 return Ok(LeastSquares::new(study, set, by_part));
             }
             let trial =

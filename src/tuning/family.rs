@@ -8,6 +8,7 @@ use super::Chosen;
 use super::study::{Null, Study};
 use crate::dataset::Dataset;
 use crate::problem::penalty::{Penalty, Strength};
+use crate::problem::scale::Nonzeros;
 
 /// With both chosen, the ridge beside a row's curvature at the top of the path: from all but a lasso to all but a ridge.
 const MIXTURES: [f64; 4] = [0.01, 0.3, 3.0, 100.0];
@@ -42,17 +43,22 @@ pub struct Scales {
 }
 
 impl Scales {
-    pub fn new(study: &Study) -> Self {
+    pub fn new(study: &Study, nonzeros: &[Nonzeros]) -> Self {
         let (data, is_free) = (study.data, |j: usize| study.problem.penalty.held(j).is_none());
-        let of_column = |j: usize| f64::from(is_free(j)) * data.nonzeros[j].squared_scale(data.shape.weight).sqrt();
+        let of_column = |j: usize| f64::from(is_free(j)) * nonzeros[j].squared_scale(data.shape.weight).sqrt();
         let mut by_column = Vec::from_iter((0..data.shape.columns).map(of_column));
         let mut positive = Vec::from_iter(by_column.iter().copied().filter(|&scale| scale > 0.0));
         let middle = positive.len() / 2;
         let median = if positive.is_empty() { 1.0 } else { *positive.select_nth_unstable_by(middle, f64::total_cmp).1 };
-        (0..by_column.len())
-            .filter(|&j| data.nonzeros[j].weight == 0.0 && is_free(j))
-            .for_each(|j| by_column[j] = median);
+        (0..by_column.len()).filter(|&j| nonzeros[j].weight == 0.0 && is_free(j)).for_each(|j| by_column[j] = median);
         Self { by_column, median }
+    }
+
+    /// Whether some column's scale is far above its `other`.
+    pub fn far_exceeds(&self, other: &Self) -> bool {
+        /// From this ratio of variances on, a held-out wild cell costs more than its column gains on all other rows.
+        const HARMFUL: f64 = 2.0;
+        self.by_column.iter().zip(&other.by_column).any(|(own, other)| own * own > HARMFUL * other * other)
     }
 
     /// For all the columns of the user's `X`.

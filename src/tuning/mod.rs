@@ -63,14 +63,25 @@ pub fn fit<'a>(
     observer: Option<Observer>,
 ) -> Result<Tuned<'a>> {
     let on_path = &settings_on_path(settings, chosen);
-    let (mut way, data) = Way::new(source, open(source, team, on_path)?, on_path, &folds)?;
-    let data = data.tamed()?;
+    let (way, data) = Way::new(source, open(source, team, on_path)?, on_path, &folds)?;
+    let (untamed, data) = (data.nonzeros.clone(), data.tamed()?);
     let study = Study::new(&data, on_path, folds, way.part_weights(&data))?;
-    let scales = Scales::new(&study);
-    let search = |fitter: &mut dyn Fitter, gives_up| search(&study, &scales, chosen, fitter, gives_up);
-    let (family, walk) = way.run(source, &study, &scales.by_column, &search)?;
+    let search_on = |scales| {
+        let search = |fitter: &mut dyn Fitter, gives_up| search(&study, scales, chosen, fitter, gives_up);
+        way.run(source, &study, &scales.by_column, &search).map(|(family, walk)| (scales, family, walk))
+    };
+    let (usual, whole) = (Scales::new(&study, &data.nonzeros), Scales::new(&study, &untamed));
+    let (mut scales, mut family, mut walk) = search_on(&usual)?;
+    // A held-out wild cell can cost more than all columns gain, at every strength that frees its column. On a scale that
+    // counts the cell, that column is held back and the others are not.
+    if whole.far_exceeds(&usual) {
+        let other = search_on(&whole)?;
+        if other.2.clearly_beats(&walk) {
+            (scales, family, walk) = other;
+        }
+    }
 
-    let (best, path) = (&walk.stops[walk.best], Path::new(&walk.stops, &data));
+    let (best, path) = (walk.lowest(), Path::new(&walk.stops, &data));
     let [l1, l2] = family.strengths(best.strength, &scales.declared(&data));
     let settings = Settings {
         l1: l1.unwrap_or_else(|| settings.l1.clone()),
@@ -118,7 +129,7 @@ fn search<'a>(
         if gives_up && walk.stops.iter().any(|stop| stop.gap > study.tol()) {
             return Ok(None);
         }
-        if found.as_ref().is_none_or(|(_, best)| walk.stops[walk.best].cv_loss < best.stops[best.best].cv_loss) {
+        if found.as_ref().is_none_or(|(_, best)| walk.lowest().cv_loss < best.lowest().cv_loss) {
             found = Some((family, walk));
         }
     }

@@ -82,7 +82,7 @@ impl Rotation {
         let (source, settings) = (Source::Memory(&block), study.settings);
         let folds =
             Folds { parts: study.parts.clone(), splits: study.splits().iter().map(|set| set.split.clone()).collect() };
-        let (mut way, data) = Way::new(source, open(source, study.data.team, settings)?, settings, &folds)?;
+        let (way, data) = Way::new(source, open(source, study.data.team, settings)?, settings, &folds)?;
         let turned = Study::new(&data, settings, folds, way.part_weights(&data))?;
         let search =
             |fitter: &mut dyn Fitter, gives_up| search(&mut TurnedBack { rotation: self, study, fitter }, gives_up);

@@ -44,7 +44,7 @@ impl Stop {
 pub struct Walk {
     pub stops: Vec<Stop>,
     /// The first of the lowest held-out loss.
-    pub best: usize,
+    best: usize,
     per_decade: usize,
     /// It ends at no fewer stops, short of the faintest strength.
     least_len: usize,
@@ -77,6 +77,18 @@ impl Walk {
             }
         }
         Ok(walk)
+    }
+
+    pub fn lowest(&self) -> &Stop {
+        &self.stops[self.best]
+    }
+
+    /// Whether its lowest loss is under the other's by more than a tie.
+    pub fn clearly_beats(&self, other: &Self) -> bool {
+        /// A share of the loss, or where the signal is weak, of all that the path gains.
+        const TIE: f64 = 0.02;
+        let lowest = self.lowest().cv_loss;
+        lowest + TIE * lowest.min(self.stops[0].cv_loss - lowest) < other.lowest().cv_loss
     }
 
     /// Makes the first stop, and returns its strength.
@@ -122,7 +134,7 @@ impl Walk {
             return Ok(false);
         }
         let decades_ago = |decades: usize| self.stops.iter().rev().nth(decades * self.per_decade);
-        let (first, best, last) = (&self.stops[0], &self.stops[self.best], &self.stops[self.stops.len() - 1]);
+        let (first, best, last) = (&self.stops[0], self.lowest(), &self.stops[self.stops.len() - 1]);
         let is_behind = self.decades_since_best() >= PATIENCE;
         let has_found_signal = best.cv_loss + best.cv_error < first.cv_loss;
         let least_rise = if has_found_signal { best.cv_error } else { best.cv_error.max(CLEAR_RISE * best.cv_loss) };

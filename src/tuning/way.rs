@@ -102,14 +102,14 @@ impl Way {
     }
 
     /// Searches by its own fitter, and if that is given up, by refits. The columns have these `scales`.
-    pub fn run<T>(&mut self, source: Source, study: &Study, scales: &[f64], search: Search<T>) -> Result<T> {
+    pub fn run<T>(&self, source: Source, study: &Study, scales: &[f64], search: Search<T>) -> Result<T> {
         let (exact, penalty) = (exact_curvature(study.data, &self.survey.0), &study.problem.penalty);
         let is_covered = |(&scale, &variance): (&f64, &f64)| scale > 0.0 || variance == 0.0;
         let is_plain_ridge =
             !(penalty.has_l1() || penalty.has_bounds()) && scales.iter().zip(&study.data.variance).all(is_covered);
         let found = match self.kind {
             Kind::BySums => {
-                search(&mut BySums::new(study, self.by_part.take(), &exact, is_plain_ridge.then_some(scales))?, true)?
+                search(&mut BySums::new(study, self.by_part.as_ref(), &exact, is_plain_ridge.then_some(scales))?, true)?
             }
             Kind::InStep => search(&mut InStep::new(study, exact, self.has_few_parts)?, true)?,
             Kind::Rotated if Rotation::suits(study, scales) => Some(Rotation::new(study, scales)?.run(study, search)?),
