@@ -285,3 +285,12 @@ def test_a_wild_cell_that_does_no_harm_stays_out_of_the_scale():
     X[7, j] = 1e6 * abs(X[:, j]).max() * np.sign(slopes[j]) * (1 if y[7] == y.max() else -1)
     ratios = model.set_params(l2="cv").fit(X, y).l2_ / GDClassifier().fit(X, y).l2_
     assert ratios == pytest.approx(ratios[-1])
+
+
+@pytest.mark.parametrize("columns", [50, 200])
+def test_a_wide_ridge_ends_before_rounding_moves_its_held_out_loss(columns):
+    X, y = tame(30, columns)
+    path, Z = GDRegressor(l2="cv", cv=KFold(3)).fit(X, y).path_, X / X.std(0) * (X != 0).mean(0) ** 0.5
+    fits = ((Ridge(path.strength[-1] * len(a), solver="svd").fit(Z[a], y[a]), b) for a, b in KFold(3).split(X))
+    errors = np.concatenate([fit.predict(Z[b]) - y[b] for fit, b in fits])
+    assert path.cv_loss[-1] == pytest.approx(np.mean(errors**2) / 2, rel=1e-6)

@@ -46,7 +46,7 @@ pub struct Walk {
     /// The first of the lowest held-out loss.
     best: usize,
     per_decade: usize,
-    /// It ends at no fewer stops, short of the faintest strength.
+    /// It ends at no fewer stops, short of the faintest strength or a ridge that interpolates.
     least_len: usize,
     least_loss: Option<f64>,
 }
@@ -130,9 +130,6 @@ impl Walk {
     }
 
     fn is_over(&mut self, family: &Family, study: &Study, fitter: &mut dyn Fitter) -> Result<bool> {
-        if self.stops.len() < self.least_len {
-            return Ok(false);
-        }
         let decades_ago = |decades: usize| self.stops.iter().rev().nth(decades * self.per_decade);
         let (first, best, last) = (&self.stops[0], self.lowest(), &self.stops[self.stops.len() - 1]);
         let is_behind = self.decades_since_best() >= PATIENCE;
@@ -140,6 +137,10 @@ impl Walk {
         let least_rise = if has_found_signal { best.cv_error } else { best.cv_error.max(CLEAR_RISE * best.cv_loss) };
         let is_level = decades_ago(1).is_some_and(|then| (then.cv_loss - last.cv_loss).abs() <= LEVEL * last.cv_loss);
         let is_interpolating = last.training_loss <= INTERPOLATING * last.cv_loss;
+        if self.stops.len() < self.least_len {
+            // Past here a ridge changes only by rounding over its strength, in directions that no training row spans.
+            return Ok(!family.has_l1() && is_interpolating && is_level);
+        }
         if (is_behind && last.cv_loss > best.cv_loss + least_rise) || (is_interpolating && (is_behind || is_level)) {
             return Ok(true);
         }
