@@ -232,6 +232,20 @@ pub fn lbfgs_memory(work: f64, outputs: usize, parameters: usize) -> usize {
     ((work.max(2e7) * outputs as f64 / (100.0 * parameters as f64)) as usize).clamp(3, 30)
 }
 
+/// Whether a ridge fit gets much smaller with one column for each row, and was not tiny before.
+pub fn few_rows_can_be_restated(rows: usize, columns: usize) -> bool {
+    2 * rows <= columns && (100_000..=WIDEST_MATRIX.pow(2)).contains(&rows.saturating_mul(columns))
+}
+
+/// Whether to restate it now: once its `steps`, by the diagonal or `by_rows`, have cost as much. A cold start is sure to take many.
+pub fn restating_is_due(rows: usize, columns: usize, steps: usize, is_cold: bool, by_rows: bool) -> bool {
+    const NEWTON_STEPS: f64 = 10.0;
+    let (work, small_step) = ((rows * columns) as f64, rows as f64 * gram_row(rows) + factorising(rows as f64));
+    let price = 15.0 * work + columns as f64 * gram_row(rows) + NEWTON_STEPS * small_step;
+    let (step, sure_to_come) = if by_rows { (row_space(rows, columns), 10) } else { (3.0 * work, 40) };
+    (steps + if is_cold { sure_to_come } else { 0 }) as f64 * step >= price
+}
+
 /// The most coefficients in a proximal Newton step's model.
 pub const LARGEST_WORKING_SET: usize = 4096;
 
@@ -249,6 +263,16 @@ pub fn working_set(candidates: usize, in_use: usize, wanting: usize, has_matrix:
 pub fn working_set_is_affordable(size: usize, work: f64, epochs_without: usize) -> bool {
     let budget = (300.0 * work).max(2e9) * (1.0 + epochs_without as f64 / 4.0);
     size <= LARGEST_WORKING_SET && (size as f64).powi(3) <= budget
+}
+
+/// A step that needs more sweeps than this is on columns that correlate too much for them.
+pub const MOST_SWEEPS: usize = 200;
+
+/// Whether a step's usual sweeps, over `size` sparse columns with so many `entries`, cost less than its matrix and factor.
+pub fn sweeps_beat_a_matrix(size: usize, entries: usize, rows: usize, work: f64) -> bool {
+    const USUAL_SWEEPS: f64 = 15.0;
+    let gram = work + rows as f64 * gram_row_by_entry(entries as f64 / rows as f64, size);
+    size > LARGEST_WORKING_SET || USUAL_SWEEPS * (3 * entries + rows) as f64 <= gram + 3.0 * factorising(size as f64)
 }
 
 /// How many past moves may correct a model's Hessian.

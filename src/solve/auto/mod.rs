@@ -4,6 +4,7 @@
 //! gives the next gradient.
 
 pub(super) mod coordinates;
+mod few_rows;
 mod huber_scale;
 pub(super) mod lbfgs;
 mod line_search;

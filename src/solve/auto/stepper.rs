@@ -1,5 +1,6 @@
 //! The ways to find a lower point: by all rows at once or by small steps, with kinks or without.
 
+use super::few_rows;
 use super::lbfgs::Lbfgs;
 use super::line_search;
 use super::svrg::SmallSteps;
@@ -24,6 +25,8 @@ pub struct Stepper {
     lbfgs: Lbfgs,
     /// The step length to try first on a parabola.
     reach: f64,
+    /// Its steps so far, until it has tried [`few_rows`].
+    steps_before_restating: Option<usize>,
 }
 
 impl Stepper {
@@ -31,7 +34,8 @@ impl Stepper {
         let proximal = objective.problem.penalty.has_kinks().then(ProximalNewton::default);
         let (shape, outputs) = (&objective.data.shape, objective.problem.loss.outputs());
         let memory = cost::lbfgs_memory(shape.work, outputs, outputs * simd::padded(shape.columns + 1));
-        Self { method, seed, proximal, lbfgs: Lbfgs::new(memory), reach: 1.0 }
+        let steps_before_restating = (method == Method::Batch && proximal.is_none()).then_some(0);
+        Self { method, seed, proximal, lbfgs: Lbfgs::new(memory), reach: 1.0, steps_before_restating }
     }
 
     /// Whether its steps are L-BFGS from `P^-1`. With an exact `P` and no past moves, that is Newton's method.
@@ -68,6 +72,10 @@ impl Stepper {
         from: &Point,
         epoch: usize,
     ) -> Result<Option<Point>> {
+        if let Some(lower) = self.by_restating(objective, hessian, from)? {
+            self.restart();
+            return Ok(Some(lower));
+        }
         let (lbfgs, curvature) = (&self.lbfgs, hessian.next_curvature(objective));
         let solve = |gradient: &Theta| Ok(without_common_shift(objective, hessian.solve(gradient)));
         let mut search = |direction: Theta| {
@@ -95,6 +103,18 @@ impl Stepper {
             }
         };
         Ok(lower.inspect(|lower| self.lbfgs.remember(from, lower)))
+    }
+
+    /// Goes to the optimum of a fit with few rows in one step, when that is due.
+    fn by_restating(&mut self, objective: &Objective, hessian: &Hessian, from: &Point) -> Result<Option<Point>> {
+        let steps = self.steps_before_restating;
+        let is_due = steps.is_some_and(|steps| few_rows::is_due(objective, hessian, &from.theta, steps));
+        self.steps_before_restating = steps.filter(|_| !is_due).map(|steps| steps + 1);
+        let Some(to) = (if is_due { few_rows::optimum(objective, hessian)? } else { None }) else { return Ok(None) };
+        let direction = to.plus(-1.0, &from.theta);
+        line_search::backtrack(objective, from, hessian.next_curvature(objective), |length| {
+            without_common_shift(objective, from.theta.plus(length, &direction))
+        })
     }
 }
 

@@ -19,9 +19,13 @@ pub struct Columns {
 }
 
 /// With the columns as the user declared them.
-fn dense_block<'a>(data: &'a Dataset) -> Option<&'a Block<'a>> {
+pub fn block_in_memory<'a>(data: &'a Dataset) -> Option<&'a Block<'a>> {
     let (Source::Memory(block) | Source::Selected(&Source::Memory(block), _)) = data.source() else { return None };
-    (!block.x.is_sparse() && block.x.coded().is_none()).then_some(block)
+    Some(block)
+}
+
+fn dense_block<'a>(data: &'a Dataset) -> Option<&'a Block<'a>> {
+    block_in_memory(data).filter(|block| !block.x.is_sparse() && block.x.coded().is_none())
 }
 
 impl Columns {

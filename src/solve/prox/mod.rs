@@ -2,9 +2,11 @@
 //!
 //! Each goes to the minimum of the penalty plus a quadratic model of the loss (proximal Newton), over the parameters that
 //! are in use or eager to be. [`active_set`] finds that minimum. Wide least squares in memory needs no passes for it
-//! ([`wide`]), and where no model is affordable or fine enough, the step keeps to a [`face`].
+//! ([`wide`]), sparse rows under other losses need no matrix ([`by_sweeps`]), and where no model is affordable or fine
+//! enough, the step keeps to a [`face`].
 
 mod active_set;
+mod by_sweeps;
 mod certificate;
 mod columns;
 mod face;
@@ -16,6 +18,7 @@ mod screen;
 mod small_steps;
 mod wide;
 
+pub use columns::block_in_memory;
 pub use gram_path::GramPath;
 pub use wide::Wide;
 
@@ -29,6 +32,7 @@ use crate::gap::Evidence;
 use crate::hessian::Hessian;
 use crate::objective::Objective;
 use crate::pass::Detail;
+use by_sweeps::SparseColumns;
 use face::{Face, FaceHessians};
 use line::Line;
 use local_model::{LocalModel, Parameter};
@@ -42,6 +46,8 @@ pub struct ProximalNewton {
     wide: Option<Box<Wide>>,
     model: Option<Box<LocalModel>>,
     face_hessians: FaceHessians,
+    sparse_columns: Option<SparseColumns>,
+    has_given_up_sweeps: bool,
     has_tried_wide: bool,
     epochs_without_model: usize,
     /// Whether the last line came from a model, and whether the next should not.
@@ -54,6 +60,9 @@ pub struct ProximalNewton {
 impl ProximalNewton {
     pub fn note_outcome(&mut self, found_lower: bool) {
         self.failures = if found_lower { 0 } else { self.failures + 1 };
+        if !found_lower && self.sparse_columns.take().is_some() {
+            (self.has_given_up_sweeps, self.failures) = (true, 1);
+        }
         self.wants_face_step |= self.was_modelled && !found_lower;
     }
 
@@ -96,7 +105,13 @@ impl ProximalNewton {
                 _ => face().by_matrix(&mut self.face_hessians, lbfgs, small_steps),
             };
         }
-        let Some(model) = self.model(objective, hessian, point)? else {
+        let (parameters, needed) = parameters_that_matter(objective, hessian, point);
+        if small_steps.is_none()
+            && let Some(to) = self.by_sweeps(objective, hessian, point, &parameters)?
+        {
+            return Ok(Line::Straight { from, to });
+        }
+        let Some(model) = self.model(objective, hessian, point, parameters, needed)? else {
             return face().by_diagonal(lbfgs, small_steps);
         };
         let (to, is_in_doubt) = model.minimise(objective, hessian, point, lbfgs, small_steps)?;
@@ -105,9 +120,42 @@ impl ProximalNewton {
         Ok(Line::Straight { from, to })
     }
 
-    /// `None` while the parameters that matter are too many for a matrix.
-    fn model(&mut self, objective: &Objective, hessian: &Hessian, point: &Point) -> Result<Option<&mut LocalModel>> {
-        let (parameters, needed) = parameters_that_matter(objective, hessian, point);
+    /// `None` if the fit is of another kind, a matrix is cheaper, or sweeps have proved too slow.
+    fn by_sweeps(
+        &mut self,
+        objective: &Objective,
+        hessian: &Hessian,
+        point: &Point,
+        parameters: &[Parameter],
+    ) -> Result<Option<Theta>> {
+        if self.has_given_up_sweeps || !SparseColumns::suit(objective, hessian) {
+            return Ok(None);
+        }
+        let (shape, mut columns) = (&objective.data.shape, Vec::from_iter(parameters.iter().map(|at| at.column)));
+        columns.sort_unstable();
+        let is_cheaper = |entries| cost::sweeps_beat_a_matrix(columns.len(), entries, shape.rows, shape.work);
+        if self.sparse_columns.is_none() && is_cheaper(shape.entries) {
+            self.sparse_columns = SparseColumns::new(objective.data)?;
+        }
+        let Some(sparse) = self.sparse_columns.as_ref().filter(|sparse| is_cheaper(sparse.entries(&columns))) else {
+            return Ok(None);
+        };
+        let (to, is_near) = sparse.step(objective, point, &columns)?;
+        if !is_near {
+            (self.sparse_columns, self.has_given_up_sweeps) = (None, true);
+        }
+        Ok(Some(to))
+    }
+
+    /// `None` while the `parameters` that matter are too many for a matrix. The first so many are `needed`.
+    fn model(
+        &mut self,
+        objective: &Objective,
+        hessian: &Hessian,
+        point: &Point,
+        parameters: Vec<Parameter>,
+        needed: usize,
+    ) -> Result<Option<&mut LocalModel>> {
         self.model.take_if(|model| !(objective.has_constant_curvature() && model.covers(&parameters[..needed])));
         let (size, work) = (parameters.len(), objective.data.shape.work);
         let is_paid_for = hessian.part(0).quadratic.is_some() && size <= hessian.part(0).scale.len();
