@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_allclose
-from problems import loss_of, parameters, scattered, tame
+from problems import amounts, loss_of, parameters, raw, scattered, tame
 from sklearn.metrics import mean_tweedie_deviance
 from streams import pickled, pieces, state
 
@@ -71,6 +71,15 @@ def test_rows_sorted_by_target_are_learned(family, step, level, size):
     X, y, _ = table(family, level=level)
     order = np.argsort(y, kind="stable")[::step]
     assert excess(feed(gdrs.GDRegressor(loss=family), X[order], y[order], size), X, y) < (0.01 if size == 2000 else 0.2)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+@pytest.mark.parametrize(("spread", "level"), [(1, -2), (2, -2), (3, -3)])
+def test_a_strong_signal_is_learned_though_all_the_zeros_come_first(loss, spread, level):
+    X, y = raw(4000, 5)
+    y = amounts("poisson", spread * (y - y.mean()) / y.std() + level)
+    order = np.argsort(y, kind="stable")
+    assert excess(feed(gdrs.GDRegressor(loss=loss), X[order], y[order], 20), X, y) < 0.15
 
 
 def test_leading_zeros_are_predicted_and_then_outgrown():

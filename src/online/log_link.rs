@@ -149,6 +149,12 @@ impl Memory {
         if self.level_drift.abs() > DRIFT {
             let factor = std::mem::take(&mut self.level_drift).exp();
             self.rescale(factor);
+            // Means that keep rising, as after leading zeros, would take the noise and the prior up with them and hold every
+            // coefficient near zero. Forgetting sees to that by itself.
+            if factor > 1.0 && !self.forgets() {
+                self.outputs[0].squared_slopes /= factor;
+                self.next_review = 0.0;
+            }
         }
     }
 }
