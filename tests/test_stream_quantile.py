@@ -89,6 +89,27 @@ def test_a_wide_stream_covers_its_share_of_new_rows():
     X, y = scattered(20_000, 600)
     model = regressor().partial_fit(X[:15_000], y[:15_000])
     assert np.mean(y[15_000:] <= model.predict(X[15_000:])) == pytest.approx(0.9, abs=0.04)
+    assert loss(model, X[15_000:], y[15_000:]) < 1.5 * 0.1755  # The loss of the true quantile of normal noise.
+
+
+@pytest.mark.parametrize("quantile", [0.1, 0.9, 0.98])
+@pytest.mark.parametrize("first", [250, 15_000])
+def test_a_wide_stream_predicts_new_rows_about_as_well_as_the_fit(quantile, first):
+    X, y = scattered(20_000, 600)
+    model = regressor(quantile)
+    for start in range(0, 15_000, first):
+        model.partial_fit(X[start : start + first], y[start : start + first])
+    fitted = regressor(quantile).fit(X[:15_000], y[:15_000])
+    assert loss(model, X[15_000:], y[15_000:]) < 1.2 * loss(fitted, X[15_000:], y[15_000:])
+
+
+@pytest.mark.parametrize(("quantile", "step"), [(0.02, 1), (0.98, -1)])
+def test_small_calls_that_lead_away_from_the_quantile_do_not_take_the_model_with_them(quantile, step):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 10, (4000, 3))
+    y = X @ [2, 1, -1] + (0.1 + X[:, 0]) * rng.normal(size=4000)
+    order = np.argsort(y)[::step]
+    assert excess(feed(regressor(quantile), X[order], y[order]), X, y) < 0.6
 
 
 @pytest.mark.parametrize("fitted", [0, 50])

@@ -3,6 +3,7 @@
 //! Those counts are fixed, so that it does not matter how the stream is cut into calls.
 
 use super::head::{Head, Restraint};
+use super::quantile::Errors;
 use super::restrictions::Restrictions;
 use super::sums::Sums;
 use super::tail::{Boldness, Holding};
@@ -36,6 +37,8 @@ pub struct Output {
     /// The part of the intercept that the matrix's targets leave out: the tail's, a fit's, or one that was assigned.
     pub own_intercept: f64,
     pub boldness: Boldness,
+    /// Only a quantile's stream keeps these.
+    pub errors: Errors,
     /// Recent sums whose quotient is the variance of a target about its margin.
     pub squared_slopes: f64,
     pub masses: f64,
@@ -57,8 +60,14 @@ impl Memory {
     pub fn new(outputs: usize, columns: usize) -> Self {
         let head = Head::new(Sums::zeros(columns));
         let units = simd::zeros(head.sums.width());
-        let output =
-            Output { head, own_intercept: 0.0, boldness: Boldness::default(), squared_slopes: 0.0, masses: 0.0 };
+        let output = Output {
+            head,
+            own_intercept: 0.0,
+            boldness: Boldness::default(),
+            errors: Errors::default(),
+            squared_slopes: 0.0,
+            masses: 0.0,
+        };
         Self {
             half_life: f64::INFINITY,
             retention: 1.0,
@@ -147,7 +156,7 @@ impl Memory {
             coef.copy_from_slice(anchor);
             output.masses = sums.mass / self.rows;
             output.squared_slopes = (output.masses * spread).powi(2);
-            (output.own_intercept, output.boldness) = (0.0, Boldness::default());
+            (output.own_intercept, output.boldness, output.errors) = (0.0, Boldness::default(), Errors::default());
             output.head.unsettle();
         }
     }

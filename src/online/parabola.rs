@@ -2,7 +2,7 @@
 //! loss that is exact. For the others all depends on where the parabola is taken, and how steep it is made.
 
 use super::log_link;
-use super::quantile::kink_variance;
+use super::quantile::{furthest, kink_variance};
 use crate::problem::loss::{Link, Loss, Terms};
 
 /// A row whose margin has more variance than this lies far from all before it, as one with a fill value does. At face
@@ -185,8 +185,7 @@ fn of_residual(shaping: &Shaping, row: &Prediction) -> Parabola {
     let usual = if shaping.usual_residual > 0.0 { shaping.usual_curvature() } else { curvature };
     let mass = row.weight * curvature * damping(row.weight * usual, row.variances[0]);
     let residual = -shaping.loss.at(0.0, error).slope / curvature;
-    // Past a kink the slope is another, so the step ends at the row's own target.
-    let furthest = if is_kinked { error.abs() * (1.0 + (mass * row.variances[0]).recip()) } else { f64::INFINITY };
+    let furthest = if is_kinked { furthest(error, mass, row.variances[0]) } else { f64::INFINITY };
     Parabola { mass, residual: residual.abs().min(furthest).copysign(residual) }
 }
 

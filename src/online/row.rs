@@ -3,7 +3,7 @@
 use super::columns::Place;
 use super::head::Step;
 use super::parabola::{Parabola, Prediction, Shaping};
-use super::quantile::{kink_variance, make_up};
+use super::quantile::kink_variance;
 use super::tail::{Belief, Share};
 use super::wild_rows::Largest;
 use super::{Scratch, Stream, Update};
@@ -218,7 +218,16 @@ impl Update<'_> {
         let error = margins[0] - target;
         let is_robust = self.loss.is_of_residual() && !self.loss.has_constant_curvature();
         let weight = if is_robust && residuals.is_wild(error, self.tally.rows) { 0.0 } else { weight };
-        parabolas.find(&shaping, &Prediction { target, weight, margins, variances });
+        let prediction = Prediction { target, weight, margins, variances };
+        parabolas.find(&shaping, &prediction);
+        if let Some(quantile) = self.loss.describe().quantile {
+            let (forgets, output, parabola) = (memory.forgets(), &mut memory.outputs[0], &mut parabolas.found[0]);
+            let extra = output.errors.adapt(parabola, quantile, &shaping, &prediction, forgets) - parabola.residual;
+            if is_centred && extra != 0.0 {
+                output.own_intercept += extra / (parabola.mass.recip() + variances[0]) / output.head.sums.mass;
+            }
+            output.errors.observe(quantile, error, residuals.size, weight / self.tally.weight * self.tally.rows);
+        }
 
         for (k, &Parabola { mass, residual }) in parabolas.found.iter().enumerate() {
             let (holding, output) = (memory.holding(k, usual_strength, self.restrictions), &mut memory.outputs[k]);
@@ -235,9 +244,6 @@ impl Update<'_> {
                 }
             }
             output.own_intercept += shares[k].intercept_change;
-            if !tail.is_empty() && is_centred && kink_variance(self.loss).is_some() {
-                output.own_intercept += make_up(self.loss, [error, weight], parabolas.found[k], output.head.sums.mass);
-            }
             // What the tail is unsure of is noise to the matrix.
             let mass = mass / (1.0 + mass * shares[k].variance);
             output.head.step(cpu, Step { mass, residual, target, retention, is_centred }, &mut heads[k]);
@@ -263,12 +269,17 @@ impl Update<'_> {
     }
 
     fn observe_residual(&mut self, target: f64, residual: f64) {
+        /// After these, a quantile's errors shrink because the noise does, and the earlier rows still hold.
+        const FIRST_ROWS: f64 = 64.0;
         if !self.loss.is_of_residual() || self.loss.has_constant_curvature() || self.tally.rows == 1.0 {
             return;
         }
         let is_first = self.stream.residuals.size == 0.0;
         let stated = self.settings.loss.scale().filter(|scale| scale.is_finite());
-        if let Some(kept) = self.stream.residuals.observe(target, residual, stated, self.tally.rows) {
+        let may_fade = kink_variance(self.loss).is_none() || self.tally.rows < FIRST_ROWS;
+        if let Some(kept) =
+            self.stream.residuals.observe(target, residual, stated, self.tally.rows).filter(|_| may_fade)
+        {
             self.stream.memories.iter_mut().for_each(|memory| memory.forget(kept));
         }
         let level = self.stream.residuals.check_start(target, is_first, self.settings.fit_intercept);

@@ -7,6 +7,7 @@ use super::cells::Cells;
 use super::columns::{Layout, pack, widest_matrix};
 use super::head::Head;
 use super::memory::{Memory, Output};
+use super::quantile::Errors;
 use super::review::Prior;
 use super::tail::Belief;
 use super::targets::{LabelOrder, ResidualScale};
@@ -50,6 +51,12 @@ impl Stream {
         let has_drift =
             archive.len_of("level_drift") > 0 || self.memories.iter().any(|memory| memory.level_drift != 0.0);
         self.memories.iter_mut().try_for_each(|memory| memory.archive(archive, has_drift))?;
+        let has_errors = archive.len_of("error_surplus") > 0
+            || self.memories.iter().any(|memory| memory.outputs[0].errors != Errors::default());
+        for memory in self.memories.iter_mut().filter(|_| has_errors) {
+            let Errors { surplus, centre } = &mut memory.outputs[0].errors;
+            archive.values([("error_surplus", surplus), ("error_centre", centre)])?;
+        }
 
         self.leader = archive.number("leader", self.leader, self.memories.len())?;
         let code = self.prior.map_or(4, |prior| usize::from(prior.by_evidence) + 2 * usize::from(prior.by_auto_l2));
