@@ -10,9 +10,11 @@ import json
 
 import numpy as np
 import pytest
+from model_format import unpack
 from numpy.testing import assert_allclose
 from scipy import sparse
 from streams import exact_predictions, margins, rms
+from test_model_file import documented_arrays
 from test_model_file_v1 import ALL, FIXTURES, LABELS, OLD
 
 import gdrs
@@ -40,6 +42,15 @@ MODELS = {
     "wide": (GDClassifier(), WIDE, TWO),
     "table": (GDRegressor(missing="learn"), RECORDS, Y),
     "textbook": (GDRegressor("sgd", learning_rate=0.01, shuffle=False, max_iter=1, tol=None), NARROW, Y),
+    "adam": (
+        GDRegressor("sgd", learning_rate=0.01, optimizer="adam", bounds=(None, 0.8), max_iter=1, tol=None),
+        NARROW,
+        Y,
+    ),
+    "poisson": (GDRegressor(loss="poisson", offset="c", l2={"town": 0.01}, missing="learn"), RECORDS, np.exp(Y / 2)),
+    "quantile": (GDRegressor(loss="quantile", quantile=0.8), NARROW, Y),
+    "chosen": (GDRegressor(l1="cv", l2="cv", missing="learn"), RECORDS, Y),
+    "fit-targets": (GDRegressor(missing="learn"), RECORDS, np.c_[Y, Y**2]),
 }
 
 
@@ -81,3 +92,9 @@ def test_least_squares_carries_on_to_the_exact_fit(name):
     assert_allclose(
         model.predict(NARROW), exact_predictions(NARROW, Y, np.ones(ALL), at=NARROW, l2=model.l2), atol=1e-9
     )
+
+
+def test_the_files_hold_every_optional_array_that_is_documented_and_no_other():
+    held = {name.split("/")[-1] for file in FIXTURES.glob("v2-*.gdrs") for name in unpack(file.read_bytes())[1]}
+    usual = documented_arrays("Every learner", '`"textbook"`', '`"fitted"`', '`"stream"`')
+    assert held - usual == documented_arrays("Only where they apply")
