@@ -144,7 +144,8 @@ def test_a_bad_cell_is_named_by_its_own_row(X):
 def test_wide_classes_get_a_matrix_only_if_the_diagonal_is_slow(shape, classes, correlation):
     rng = np.random.default_rng(0)
     X = rng.normal(size=shape).cumsum(axis=1) if correlation else rng.normal(size=shape)
-    model = GDClassifier().fit(X, labels(X[:, -1], classes))
+    # In memory, so few rows would be restated with one column each.
+    model = GDClassifier().fit_blocks(lambda: [(X, labels(X[:, -1], classes))])
     assert model.converged_
     assert (model._fitted.model.preconditioner == "diagonal") == (not correlation)
 

@@ -74,7 +74,7 @@ impl Pass for EvaluateTargets {
                 }
             });
             tile.spread(by_row(&mut errors, count, rows.len()).as_ref(), downhill.as_mut(), &mut scratch);
-            Ok(())
+            shard.team.checkpoint()
         })?;
 
         let mut gradient = self.theta.zeros_like();
