@@ -1,4 +1,4 @@
-"""Rows in a Dask array or frame. The workers run each pass on their partitions, and only sums travel.
+"""Rows in a Dask array or frame. The workers run each pass on their partitions, and only sums and samples travel.
 
 Dask is imported only once one of its collections has been passed in.
 """
