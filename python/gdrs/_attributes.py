@@ -7,7 +7,7 @@ import numpy as np
 
 from gdrs import _core, _description, _frames, _matching, _rows, _tuning
 from gdrs._errors import NotFittedError, problem
-from gdrs._fitted import Fitted
+from gdrs._fitted import Fitted, each_target
 from gdrs._rows import Array, Floats
 
 
@@ -69,14 +69,14 @@ class FittedAttributes:
     def path_(self) -> Any:
         """The `PenaltyPath` that "cv" chose on, or for several targets a list of them."""
         fitted = self._learned()
-        each = [fitted.model] if fitted.target_count == 1 else fitted.model.targets()[0]
+        each = each_target(fitted.model)
         paths = [_tuning.path_of(own, fitted.model.schema, has_classes=fitted.classes is not None) for own in each]
         return paths if len(paths) > 1 else paths[0]
 
     def _each_target(self, read: Callable[[_core.Model], Any]) -> Any:
         """The model's value, or an array with one for each of several targets."""
-        model = self._learned().model
-        return read(model) if model.target_count == 1 else np.array(list(map(read, model.targets()[0])))
+        values = list(map(read, each_target(self._learned().model)))
+        return values[0] if len(values) == 1 else np.array(values)
 
     def _in_order(self, by_column: Floats) -> Floats:
         order = None if (schema := self._learned().model.schema) is None else schema.order()

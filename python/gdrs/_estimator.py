@@ -250,8 +250,11 @@ class Estimator(SklearnProtocol, FittedAttributes):
     def _current_stream(self, fitted: Fitted) -> Stream:
         stream = fitted.stream
         try:
-            is_current = stream is not None and (stream.columns is None or stream.columns == fitted.model.columns)
-            if stream is not None and is_current and stream.params == self._read_params(self):
+            if (
+                stream is not None
+                and (stream.columns is None or stream.columns == fitted.model.columns)
+                and stream.params == self._read_params(self)
+            ):
                 return stream
         except ValueError:  # One array has been replaced by another.
             pass

@@ -79,6 +79,10 @@ class Fitted:
         return Fitted.restore, (*self.export(), self.table)
 
 
+def each_target(model: _core.Model) -> list[_core.Model]:
+    return [model] if model.target_count == 1 else model.targets()[0]
+
+
 def _export_targets(model: _core.Model) -> tuple[dict[str, Any], list[tuple[str, Floats]]]:
     """Each target's values in a list, and its arrays under its number."""
     targets, schema = model.targets()

@@ -126,12 +126,12 @@ class GDRegressor(Estimator):
         predicted, y, weights = self._for_scoring(X, y, sample_weight)
         columns = zip(np.atleast_2d(_rows.finite(y, "y").T), np.atleast_2d(predicted.T), strict=True)
         model = self._learned().model
-        power, quantile = model.variance_power, model.quantile
-        if quantile is not None:
-            return statistics.fmean(
-                _pinball.explained(own, predictions, weights, quantile) for own, predictions in columns
-            )
-        return statistics.fmean(_deviance.explained(own, predictions, weights, power) for own, predictions in columns)
+        explained, parameter = (
+            (_deviance.explained, model.variance_power)
+            if model.quantile is None
+            else (_pinball.explained, model.quantile)
+        )
+        return statistics.fmean(explained(own, predictions, weights, parameter) for own, predictions in columns)
 
     @property
     def huber_delta_(self) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gdrs import _core
+from gdrs._fitted import each_target
 from gdrs._params import MOST_SPLITS, UNSAVED_SPLITS, Checked
 from gdrs._rows import Floats
 from gdrs._sources import InMemory, Source
@@ -111,7 +112,7 @@ def shortfall(model: _core.Model, tol: float | None) -> str | None:
 def check_chosen(checked: Checked, model: _core.Model | None) -> None:
     """A stream can only keep what a fit has chosen."""
     for name in itertools.compress(("l1", "l2"), checked.chooses):
-        if model is None or not _each_target(model)[0].has_path:
+        if model is None or not each_target(model)[0].has_path:
             raise ValueError(
                 f'a new stream cannot use {name}="cv", because cross-validation needs all the rows at once: call fit '
                 f"on some rows first, and the stream keeps the penalty that it chose. Or give {name} a number"
@@ -122,12 +123,8 @@ def as_chosen(params: Mapping[str, Any], model: _core.Model) -> dict[str, Any]:
     """The parameters for a stream, with what the model's fit has chosen in place of "cv": a row for each target."""
     order = None if (schema := model.schema) is None else schema.order()
     chosen = {
-        name: np.array([getattr(own, name) for own in _each_target(model)])[:, slice(None) if order is None else order]
+        name: np.array([getattr(own, name) for own in each_target(model)])[:, slice(None) if order is None else order]
         for name in ("l1", "l2")
         if isinstance(params[name], str) and params[name] == "cv"
     }
     return {**params, **chosen}
-
-
-def _each_target(model: _core.Model) -> list[_core.Model]:
-    return [model] if model.target_count == 1 else model.targets()[0]
